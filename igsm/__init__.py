@@ -1,0 +1,1 @@
+"""A laboratory for how language models reason."""

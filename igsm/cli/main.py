@@ -1,0 +1,66 @@
+"""The `igsm` command: picks the subcommand, and turns a user's mistake into one line."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from igsm.errors import UserError
+
+# Each is a module of this package with `main(argv) -> int`, imported only when it is called,
+# so that `igsm check` does not wait for JAX.
+COMMANDS = {
+    "generate": "write problems as JSON lines or token ids",
+    "show": "draw a problem's structure and dependency graph",
+    "check": "grade solutions from their text",
+    "train": "train a model, or resume its run",
+    "eval": "evaluate and probe a run's checkpoint",
+    "solve": "have a run's model solve one problem",
+    "baselines": "print the probes' majority guesses",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a wrong flag like any other mistake of the user's."""
+
+    def __init__(self, command: str) -> None:
+        super().__init__(f"igsm {command}", description=COMMANDS[command], allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see `{self.prog} --help`")
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    if not argv or argv[0] in ("-h", "--help"):
+        print("usage: igsm COMMAND [--help]\n")
+        for name, purpose in COMMANDS.items():
+            print(f"  {name:<10} {purpose}")
+        return 0
+    if argv[0] not in COMMANDS:
+        raise UserError(f"no command {argv[0]!r}; choose from {', '.join(COMMANDS)}")
+    return importlib.import_module(f"igsm.cli.{argv[0]}").main(argv[1:])
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("igsm")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _log_to_stderr()
+    try:
+        return _dispatch(sys.argv[1:] if argv is None else argv)
+    except BrokenPipeError:
+        # The reader, say `head`, has had enough. Python flushes once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (UserError, OSError) as error:
+        print(f"igsm: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UserError | FileNotFoundError) else 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""The iGSM problems: generator, tokens, labels and checker."""

@@ -1,0 +1,5 @@
+"""The error that the command line shows as one line, with no traceback."""
+
+
+class UserError(ValueError):
+    """A mistake in a user's input. The message names the cause and the remedy."""

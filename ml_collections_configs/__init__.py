@@ -1,0 +1,1 @@
+"""The presets that `--config` takes by name."""
