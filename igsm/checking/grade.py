@@ -1,0 +1,97 @@
+"""Puts together both verdicts on one output."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from igsm.checking.output import Output, read_output
+from igsm.checking.paper import passes_released_checker
+from igsm.checking.problem import parse_problem
+from igsm.checking.strict import StrictReader, is_retry, read_head
+from igsm.checking.verdict import Mistake, Verdict
+from igsm.errors import UserError
+
+# A mistake and the index of its sentence. One past the end is the answer line, or nothing.
+_Fault = tuple[Mistake, int]
+
+
+def check(record: Mapping[str, Any], output: str) -> Verdict:
+    """Grades any text as a solution to the record's problem.
+
+    Raises `UserError` if the record is malformed, and never because of what `output` says.
+    """
+    problem = parse_problem(record)
+    cut_off = record.get("cut_off")
+    if cut_off not in (None, True, False):
+        raise UserError("`cut_off` must be true or false")
+    if not isinstance(output, str):
+        raise UserError("the output to grade must be text")
+
+    written = read_output(output, problem.parameters)
+    sentences = written.sentences
+    reader = StrictReader(problem)
+    # A sentence that the context cut short is not the model's mistake.
+    finished = sentences[:-1] if cut_off and written.unfinished else sentences
+    steps, fault = _read_steps(finished, reader)
+    if fault is None and cut_off:
+        fault = (Mistake.CUT_OFF, len(finished))
+    answer_is_right = all(answer == str(problem.answer) for answer in written.answers)
+    fault = fault or _fault_in_ending(steps, problem.question, len(sentences), answer_is_right)
+
+    names = tuple(name for index, name in steps.items() if fault is None or index < fault[1])
+    unnecessary = tuple(name for name in dict.fromkeys(names) if name not in problem.needed)
+    if fault is None:
+        return Verdict(
+            correct=True,
+            # This is the released checker's one demand that the strict verdict does not make.
+            correct_by_paper=reader.operations >= problem.op,
+            unnecessary_parameters=len(unnecessary),
+            unnecessary_operations=reader.unnecessary_operations,
+            steps=names,
+            unnecessary=unnecessary,
+        )
+    mistake, index = fault
+    return Verdict(
+        correct=False,
+        correct_by_paper=(
+            not cut_off and answer_is_right and passes_released_checker(sentences, problem)
+        ),
+        mistake=mistake,
+        sentence=index + 1,
+        sentence_text=_quote(written, index),
+        parameter=read_head(sentences[index])[0] if index < len(sentences) else None,
+        steps=names,
+        unnecessary=unnecessary,
+    )
+
+
+def _read_steps(sentences: list[str], reader: StrictReader) -> tuple[dict[int, str], _Fault | None]:
+    """The parameter of each right step, by its sentence's index, up to the first wrong one."""
+    steps: dict[int, str] = {}
+    for index, sentence in enumerate(sentences):
+        if is_retry(sentence):
+            continue
+        name, letter = read_head(sentence)
+        if name is None:
+            return steps, (Mistake.MALFORMED, index)
+        if mistake := reader.read_step(sentence, name, letter):
+            return steps, (mistake, index)
+        steps[index] = name
+    return steps, None
+
+
+def _fault_in_ending(
+    steps: dict[int, str], question: str, end: int, answer_is_right: bool
+) -> _Fault | None:
+    answered = max((index for index, name in steps.items() if name == question), default=None)
+    if answered is None:
+        return Mistake.STOPS_EARLY, end
+    if later := [index for index in steps if index > answered]:
+        return Mistake.RUNS_ON, later[0]
+    return None if answer_is_right else (Mistake.WRONG_ANSWER, end)
+
+
+def _quote(written: Output, index: int) -> str:
+    if index == len(written.sentences):
+        return written.closing
+    lacks_stop = written.unfinished and index == len(written.sentences) - 1
+    return written.sentences[index] + ("" if lacks_stop else ".")

@@ -1,0 +1,206 @@
+"""A problem's parameters, their formulas and their values, worked out from its text."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from igsm.checking.statements import Statement, read_question, read_statements
+from igsm.checking.text import MAX_DIGITS, excerpt, tidy
+from igsm.errors import UserError
+
+DEFAULT_MODULUS = 23
+
+
+class Kind(StrEnum):
+    INSTANCE = "instance"
+    ABSTRACT = "abstract"
+    NO_EDGE = "no edge"  # adjacent items that the problem does not join: the value is 0
+
+
+# A coefficient, and the parameters that it multiplies.
+Term = tuple[int, tuple[str, ...]]
+
+
+class Parameter(NamedTuple):
+    """`owner's owned`, where `owned` is an item or a category. Its value is the sum of `terms`."""
+
+    owner: str
+    owned: str
+    kind: Kind
+    inputs: tuple[str, ...] = ()
+    terms: tuple[Term, ...] = ()
+    operations: int = 1
+
+
+@dataclass(frozen=True)
+class ParsedProblem:
+    """Parameters go by their names, "A's B"."""
+
+    layers: dict[str, list[str]]
+    modulus: int
+    parameters: dict[str, Parameter]
+    values: dict[str, int]  # of every parameter, each after its inputs
+    question: str
+    needed: frozenset[str]  # the question, and all that it depends on
+
+    @property
+    def answer(self) -> int:
+        return self.values[self.question]
+
+    @property
+    def abstract(self) -> frozenset[str]:
+        return frozenset(name for name, p in self.parameters.items() if p.kind is Kind.ABSTRACT)
+
+    @property
+    def op(self) -> int:
+        return sum(self.parameters[name].operations for name in self.needed)
+
+
+def parse_problem(record: Mapping[str, Any]) -> ParsedProblem:
+    """Reads `problem`, `question`, `layers` and, if present, `modulus`. Raises `UserError`."""
+    if not isinstance(record, Mapping):
+        raise UserError("a record is a JSON object, with `problem`, `question` and `layers`")
+    statements = read_statements(_text(record, "problem"))
+    question = read_question(_text(record, "question"))
+    layers, modulus = _layers(record), _modulus(record)
+    parameters = _parameters(layers, statements, modulus)
+    if question not in parameters:
+        raise UserError(f"the question asks for {excerpt(question)}, which `layers` does not have")
+    values: dict[str, int] = {}
+    _evaluate([question], parameters, modulus, values)
+    needed = frozenset(values)
+    _evaluate(parameters, parameters, modulus, values)
+    return ParsedProblem(layers, modulus, parameters, values, question, needed)
+
+
+def _text(record: Mapping[str, Any], key: str) -> str:
+    text = record.get(key)
+    if not isinstance(text, str):
+        raise UserError(f"the record needs `{key}`, as text")
+    return text
+
+
+def _modulus(record: Mapping[str, Any]) -> int:
+    modulus = record.get("modulus")
+    if modulus is None:
+        return DEFAULT_MODULUS
+    if not isinstance(modulus, int) or not 2 <= modulus <= 10**MAX_DIGITS:
+        raise UserError(f"`modulus` must be an integer from 2 to 10^{MAX_DIGITS}")
+    return modulus
+
+
+def _layers(record: Mapping[str, Any]) -> dict[str, list[str]]:
+    given = record.get("layers")
+    if not isinstance(given, Mapping) or len(given) < 2:
+        raise UserError("the record needs `layers`: two or more {category: [items]}, top first")
+    layers = {}
+    for category, items in given.items():
+        if not isinstance(items, list | tuple):
+            raise UserError(f"`layers` must have a list of items under {excerpt(category)}")
+        layers[_name(category)] = [_name(item) for item in items]
+    return layers
+
+
+def _name(name: object) -> str:
+    tidied = tidy(name) if isinstance(name, str) else ""
+    if not tidied or ";" in tidied or "=" in tidied:
+        raise UserError(f"`layers` has {excerpt(name)}; a name is text without ';' or '='")
+    return tidied
+
+
+def _parameters(
+    layers: dict[str, list[str]], statements: list[Statement], modulus: int
+) -> dict[str, Parameter]:
+    stated = {}
+    for statement in statements:
+        if statement.name in stated:
+            raise UserError(f"the problem states {excerpt(statement.name)} twice; keep one")
+        stated[statement.name] = statement
+
+    parameters: dict[str, Parameter] = {}
+
+    def add(name: str, parameter: Parameter) -> None:
+        if name in parameters:
+            raise UserError(f"{excerpt(name)} names two parameters; make `layers` distinct")
+        parameters[name] = parameter
+
+    categories, items = list(layers), list(layers.values())
+    for depth in range(len(items) - 1):
+        for owner in items[depth]:
+            edges = {}
+            for child in items[depth + 1]:
+                name = f"{owner}'s {child}"
+                if name in stated:
+                    edges[name] = child
+                    add(name, _instance(owner, child, stated.pop(name), modulus))
+                else:
+                    add(name, Parameter(owner, child, Kind.NO_EDGE))
+            for level, category in enumerate(categories[depth + 1 :], 1):
+                add(f"{owner}'s {category}", _abstract(owner, category, level, edges))
+    if stated:
+        raise UserError(
+            f"the problem states {excerpt(next(iter(stated)))}, "
+            "which is not a pair of items from adjacent `layers`, top layer first"
+        )
+    return parameters
+
+
+def _instance(owner: str, child: str, statement: Statement, modulus: int) -> Parameter:
+    name, inputs, number, times, difference = statement
+    factor = 1
+    terms: list[Term] = []
+    if number is not None:
+        if number >= modulus:
+            raise UserError(
+                f"{excerpt(name)} is stated with {number}, but numbers run from 0 to "
+                f"{modulus - 1}; give the record its `modulus`"
+            )
+        if times:
+            factor = number
+        else:
+            terms.append((number, ()))
+    for source in inputs:
+        terms.append((factor, (source,)))
+        if difference:
+            factor = -factor
+    operations = max(1, len(inputs) - (number is None))
+    return Parameter(owner, child, Kind.INSTANCE, inputs, tuple(terms), operations)
+
+
+def _abstract(owner: str, category: str, level: int, edges: dict[str, str]) -> Parameter:
+    inputs: tuple[str, ...] = ()
+    terms = []
+    for edge, child in edges.items():
+        factors = (edge,) if level == 1 else (edge, f"{child}'s {category}")
+        inputs += factors
+        terms.append((1, factors))
+    return Parameter(owner, category, Kind.ABSTRACT, inputs, tuple(terms), max(1, len(inputs) - 1))
+
+
+def _evaluate(
+    names: Iterable[str], parameters: dict[str, Parameter], modulus: int, values: dict[str, int]
+) -> None:
+    """Adds to `values` the named parameters and all that they depend on."""
+    stack = list(names)
+    opened = set()
+    while stack:
+        name = stack.pop()
+        if name in values:
+            continue
+        if name not in parameters:
+            raise UserError(f"the problem uses {excerpt(name)}, which `layers` does not have")
+        parameter = parameters[name]
+        if missing := [source for source in parameter.inputs if source not in values]:
+            # Met again with inputs still missing: it was reached through one of them.
+            if name in opened:
+                raise UserError(f"{excerpt(name)} depends on itself, so it has no value")
+            opened.add(name)
+            stack += (name, *missing)
+            continue
+        total = 0
+        for product, factors in parameter.terms:
+            for factor in factors:
+                product *= values[factor]
+            total += product
+        values[name] = total % modulus
