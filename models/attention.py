@@ -1,0 +1,96 @@
+"""Rotary positions, and attention: plain under any mask, or causal in a fused kernel."""
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import PartitionSpec
+
+from models.layout import row_mesh
+
+# Finite, so that a query which may see nothing gets an average and not NaN.
+_MASKED = -1e30
+
+
+def rotary_angles(positions_BT: jax.Array, head_dim: int, base: float) -> jax.Array:
+    """Angles [B, 1, T, K / 2], in float32: bfloat16 confuses positions past 256."""
+    frequencies = base ** (-jnp.arange(0, head_dim, 2, dtype=jnp.float32) / head_dim)
+    return positions_BT[:, None, :, None].astype(jnp.float32) * frequencies
+
+
+def rotate(x_BHTK: jax.Array, cos: jax.Array, sin: jax.Array) -> jax.Array:
+    """Turns each pair (i, i + K / 2), as GPT-NeoX does."""
+    first, second = jnp.split(x_BHTK.astype(jnp.float32), 2, axis=-1)
+    turned = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+    return turned.astype(x_BHTK.dtype)
+
+
+def masked_attention(
+    q_BHTK: jax.Array, k_BHSK: jax.Array, v_BHSK: jax.Array, mask_BTS: jax.Array
+) -> jax.Array:
+    q_BHTK = q_BHTK * q_BHTK.shape[-1] ** -0.5
+    scores = jnp.einsum("bhtk,bhsk->bhts", q_BHTK, k_BHSK, preferred_element_type=jnp.float32)
+    weights = jax.nn.softmax(jnp.where(mask_BTS[:, None], scores, _MASKED))
+    return jnp.einsum("bhts,bhsk->bhtk", weights.astype(v_BHSK.dtype), v_BHSK)
+
+
+def plain_attention(q_BHTK: jax.Array, k_BHTK: jax.Array, v_BHTK: jax.Array) -> jax.Array:
+    length = q_BHTK.shape[2]
+    return masked_attention(q_BHTK, k_BHTK, v_BHTK, jnp.tri(length, dtype=bool)[None])
+
+
+def cudnn_attention(q_BHTK: jax.Array, k_BHTK: jax.Array, v_BHTK: jax.Array) -> jax.Array:
+    q, k, v = (x.swapaxes(1, 2) for x in (q_BHTK, k_BHTK, v_BHTK))
+    out = jax.nn.dot_product_attention(q, k, v, is_causal=True, implementation="cudnn")
+    return out.swapaxes(1, 2)
+
+
+def splash_attention(
+    q_BHTK: jax.Array, k_BHTK: jax.Array, v_BHTK: jax.Array, interpret: bool = False
+) -> jax.Array:
+    # Pallas is slow to import, and only a TPU needs it.
+    from jax.experimental.pallas.ops.tpu import splash_attention as splash
+
+    _, heads, length, head_dim = q_BHTK.shape
+    block = next(size for size in (512, 256, 128) if length % size == 0 or size == 128)
+    kernel = splash.make_splash_mha_single_device(
+        splash.MultiHeadMask([splash.CausalMask((length, length))] * heads),
+        block_sizes=splash.BlockSizes(
+            block_q=block,
+            block_kv=block,
+            block_q_dkv=block,
+            block_kv_dkv=block,
+            block_q_dq=block,
+            block_kv_dq=block,
+        ),
+        interpret=interpret,
+    )
+    # The kernel applies no scale of its own.
+    return jax.vmap(kernel)(q_BHTK * head_dim**-0.5, k_BHTK, v_BHTK)
+
+
+def choose_kernel(device: jax.Device, length: int, head_dim: int, dtype: str) -> str:
+    """The fastest kernel that `device` has for these shapes."""
+    if device.platform == "tpu" and length % 128 == 0 and head_dim % 64 == 0:
+        return "splash"
+    # Only NVIDIA's devices give a number here; cuDNN's kernel needs Ampere (8.0) or later.
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    has_cudnn = device.platform == "gpu" and major.isdigit() and int(major) >= 8
+    fits = dtype == "bfloat16" and length % 2 == 0 and head_dim % 8 == 0 and head_dim <= 128
+    return "cudnn" if has_cudnn and fits else "plain"
+
+
+def causal_attention(
+    q_BHTK: jax.Array, k_BHTK: jax.Array, v_BHTK: jax.Array, kernel: str = "auto"
+) -> jax.Array:
+    rows, _, length, head_dim = q_BHTK.shape
+    mesh = row_mesh(q_BHTK)
+    if kernel == "auto":
+        kernel = choose_kernel(jax.devices()[0], length, head_dim, q_BHTK.dtype.name)
+    if kernel == "plain" or (mesh is not None and rows % mesh.size):
+        return plain_attention(q_BHTK, k_BHTK, v_BHTK)
+    fused = cudnn_attention if kernel == "cudnn" else splash_attention
+    if mesh is None:
+        return fused(q_BHTK, k_BHTK, v_BHTK)
+    # The compiler cannot split a kernel, so each device runs it on its own rows.
+    spec = PartitionSpec(mesh.axis_names)
+    on_own_rows = jax.shard_map(fused, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+    return on_own_rows(q_BHTK, k_BHTK, v_BHTK)
