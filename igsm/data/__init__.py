@@ -1,1 +1,7 @@
-"""The iGSM problems: generator, tokens, labels and checker."""
+"""The iGSM problems. This package needs JAX, but no neural network library."""
+
+from igsm.data.records import generate, generate_tokens
+from igsm.data.settings import DATA_VERSION, ProblemSet, World
+from igsm.data.vocabulary import Vocabulary
+
+__all__ = ["DATA_VERSION", "ProblemSet", "Vocabulary", "World", "generate", "generate_tokens"]

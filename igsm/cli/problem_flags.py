@@ -1,0 +1,40 @@
+"""The flags that name a set of problems, for `generate` and `show`."""
+
+import argparse
+
+from igsm.data import ProblemSet, World
+
+
+def add_problem_flags(parser: argparse.ArgumentParser) -> None:
+    size = parser.add_mutually_exclusive_group(required=True)
+    size.add_argument("--max-op", type=int, help="at most this many operations")
+    size.add_argument("--op", type=int, help="exactly this many operations")
+    parser.add_argument("--max-ip", type=int, required=True, help="the most sentences")
+    parser.add_argument("--split", default="train", help="train (default), test or all")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--format", default="pq", help="pq (default), or qp for the question first")
+    parser.add_argument("--reask", action="store_true", help="ask a new question of each problem")
+    parser.add_argument("--retry-rate", type=float, default=0.0, help="of mistakes taken back")
+    parser.add_argument("--retry-weak", action="store_true", help="mistakes are later steps")
+    world = parser.add_argument_group("a smaller world")
+    world.add_argument("--modulus", type=int, default=World.modulus)
+    world.add_argument("--hierarchies", type=int, default=World.hierarchies)
+    world.add_argument("--items", type=int, default=World.items, help="in each category")
+    world.add_argument("--ordered-letters", action="store_true")
+    world.add_argument("--tokens", default=World.tokens, help="gpt2, word, name or parameter")
+
+
+def problem_set(flags: argparse.Namespace) -> ProblemSet:
+    return ProblemSet(
+        max_op=flags.max_op if flags.op is None else flags.op,
+        max_ip=flags.max_ip,
+        exact_op=flags.op is not None,
+        split=flags.split,
+        format=flags.format,
+        reask=flags.reask,
+        retry_rate=flags.retry_rate,
+        retry_weak=flags.retry_weak,
+        world=World(
+            flags.modulus, flags.hierarchies, flags.items, flags.ordered_letters, flags.tokens
+        ),
+    )

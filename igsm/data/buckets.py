@@ -1,0 +1,43 @@
+"""Step 8: a solution's bucket, from the SHA-256 of its template."""
+
+import string
+
+import jax.numpy as jnp
+from jax import Array
+
+from igsm.data.bitsets import NONE
+from igsm.data.operations import ADD, COPY, Operations
+from igsm.data.parameters import is_instance
+from igsm.data.pieces import EMPTY, Table, concatenate
+from igsm.data.settings import BUCKETS
+from igsm.data.sha256 import padded_length, sha256
+
+_LETTERS = string.ascii_letters
+_OPERANDS = "0" + _LETTERS  # a number is operand -1
+_DEFINITIONS = [f" Define {kind} as {name}." for kind in ("Inter", "Inst") for name in _LETTERS]
+_TARGETS = [f"{so} {name} =" for so in ("", " so") for name in _LETTERS]
+_LEFTS = [f" {name}" for name in _OPERANDS]
+_ENDINGS = [".", " = 0."] + [f" {o} {name} = 0 {o} 0 = 0." for o in "+-*" for name in _OPERANDS]
+_PARTS = (_DEFINITIONS, _TARGETS, _LEFTS, _ENDINGS)
+_TABLE = Table.of([b"", *(piece.encode() for part in _PARTS for piece in part)])
+_LONGEST_OPERATION = sum(max(map(len, part)) for part in _PARTS)
+
+
+def bucket_of(operations: Operations) -> Array:
+    count, lanes = operations.parameter.shape
+    binary = 2 + len(_OPERANDS) * (operations.operator - ADD) + operations.right + 1
+    within_part = (
+        len(_LETTERS) * is_instance(operations.parameter) + operations.step_variable,
+        len(_LETTERS) * operations.last + operations.variable,
+        operations.left + 1,
+        jnp.where(operations.operator <= COPY, operations.operator, binary),
+    )
+    pieces, start = [], 1
+    for part, index in zip(_PARTS, within_part, strict=True):
+        pieces.append(jnp.where(operations.parameter != NONE, start + index, EMPTY))
+        start += len(part)
+    pieces[0] = jnp.where(operations.first, pieces[0], EMPTY)
+    in_order = jnp.stack(pieces, 1).reshape(-1, lanes)
+    digest = sha256(*concatenate(_TABLE, in_order, padded_length(count * _LONGEST_OPERATION)))
+    weights = jnp.array([pow(2, 32 * (7 - word), BUCKETS) for word in range(8)], jnp.uint32)
+    return ((digest % BUCKETS * weights[:, None]).sum(0) % BUCKETS).astype(jnp.int32)

@@ -1,0 +1,137 @@
+"""Streams problems to the host: as records of text, or as rows of token ids."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from igsm.data.labels import Facts, facts_of
+from igsm.data.problems import Problems
+from igsm.data.reach import CHUNK, check_reach, draw_chunk
+from igsm.data.settings import ProblemSet, Style, World
+from igsm.data.source import MAX_INDEX, Capacity, Source
+from igsm.data.text import longest_problem, tokens_of
+from igsm.data.vocabulary import vocabulary
+from igsm.data.wording import categories
+from igsm.errors import UserError
+
+Record = dict[str, Any]
+_PARTS = re.compile(r"<problem>(.*?) (How many [^?]+\?)(.*)<solution> (.+)<answer> (\d+)<end>")
+
+
+class Chunk(NamedTuple):
+    """Consecutive problems. Only those numbered in `indices` were asked for: they come first."""
+
+    indices: range
+    problems: Problems
+    tokens: np.ndarray
+    lengths: np.ndarray
+
+
+def chunks(
+    problems: ProblemSet,
+    count: int,
+    seed: int = 0,
+    start: int = 0,
+    stream: str = "problems",
+    capacity: Capacity | None = None,
+) -> Iterator[Chunk]:
+    """Checks the request at once, and draws as the chunks are read."""
+    if count < 0 or start < 0 or start + count > MAX_INDEX:
+        raise UserError(f"start and count must not be negative, nor together pass {MAX_INDEX}")
+    source = Source.create(problems, seed, stream, capacity)
+    check_reach(problems, capacity)
+    style, width = Style.of(problems), longest_problem(problems)
+
+    def draw(first: int) -> Chunk:
+        indices = range(first, min(first + CHUNK, start + count))
+        drawn = draw_chunk(source, (first + np.arange(CHUNK)).astype(np.uint32))
+        tokens, lengths = (
+            np.asarray(each)[: len(indices)] for each in tokens_of(style, drawn, width)
+        )
+        if lengths.max() > width:
+            raise UserError(f"a problem is longer than {width} tokens: lower the retry rate")
+        return Chunk(indices, drawn, tokens, lengths)
+
+    return map(draw, range(start, start + count, CHUNK))
+
+
+def _layers(world: World, problems: Problems, lane: int) -> dict[str, list[str]]:
+    listed = categories(world)[problems.names.top_category[lane] :]
+    widths, items = problems.structure.widths[:, lane], problems.names.items[..., lane]
+    return {
+        category: [names[item] for item in items[layer, : widths[layer]]]
+        for layer, (category, names) in enumerate(listed[: np.count_nonzero(widths)])
+    }
+
+
+def slot_names(layers: dict[str, list[str]]) -> dict[int, str]:
+    """Each slot that exists in this structure, as "A's B"."""
+    category_names, items = list(layers), list(layers.values())
+    return {
+        32 * layer + 8 * item + target: f"{owner}'s {owned}"
+        for layer, owners in enumerate(items[:-1])
+        for item, owner in enumerate(owners)
+        for target, owned in (
+            *enumerate(items[layer + 1]),
+            *enumerate(category_names[layer + 1 :], 4),
+        )
+    }
+
+
+def _labels(facts: Facts, names: dict[int, str]) -> Record:
+    def named(chosen: np.ndarray | jax.Array) -> list[str]:
+        return [names[slot] for slot in np.flatnonzero(chosen)]
+
+    needed = np.argsort(facts.step)[: facts.needed.sum()]
+    return {
+        "distance": {names[slot]: int(facts.distance[slot]) for slot in needed},
+        "value": {names[slot]: int(facts.value[slot]) for slot in needed},
+        "dep": {name: named(facts.depends[slot]) for slot, name in names.items()},
+        "can_next": [named(ready) for ready in facts.can_next(np.arange(len(needed) + 1))],  # type: ignore[arg-type]
+    }
+
+
+def records_of(world: World, chunk: Chunk, labels: bool = False) -> Iterator[Record]:
+    problems: Problems = jax.device_get(chunk.problems)
+    facts = jax.device_get(facts_of(chunk.problems)) if labels else None
+    words = vocabulary(world)
+    for lane, index in enumerate(chunk.indices):
+        parts = _PARTS.fullmatch(words.decode(chunk.tokens[lane, : chunk.lengths[lane]].tolist()))
+        assert parts
+        before, question, after, solution, answer = parts.groups()
+        statements = (before + after).strip()
+        record = {
+            "index": index,
+            "problem": statements,
+            "question": question,
+            "solution": solution,
+            "answer": int(answer),
+            "op": solution.count(";"),
+            "ip": statements.count("."),
+            "bucket": int(problems.bucket[lane]),
+            "layers": _layers(world, problems, lane),
+            "modulus": world.modulus,
+            "format": "pq" if before else "qp",
+        }
+        if facts is not None:
+            own = Facts(*(field[lane] for field in facts))
+            record["labels"] = _labels(own, slot_names(record["layers"]))
+        yield record
+
+
+def generate(
+    problems: ProblemSet, count: int, *, seed: int = 0, start: int = 0, labels: bool = False
+) -> Iterator[Record]:
+    """Problems `start` to `start + count - 1` of the set, as the records of `igsm generate`."""
+    drawn = chunks(problems, count, seed, start)
+    return (record for chunk in drawn for record in records_of(problems.world, chunk, labels))
+
+
+def generate_tokens(
+    problems: ProblemSet, count: int, *, seed: int = 0, start: int = 0
+) -> Iterator[np.ndarray]:
+    """The same problems as blocks of token ids: one problem a row, padded with the end marker."""
+    return (chunk.tokens for chunk in chunks(problems, count, seed, start))

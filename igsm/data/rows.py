@@ -1,0 +1,99 @@
+"""Training rows: problems end to end, cut off at the context length."""
+
+import functools
+import logging
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from igsm.data.pieces import MAX_LENGTH, Layout, spell
+from igsm.data.problems import Problems, draw_problems
+from igsm.data.reach import CHUNK, check_reach, draw_chunk
+from igsm.data.search import spread
+from igsm.data.settings import ProblemSet, Style
+from igsm.data.source import Source
+from igsm.data.text import Role, longest_problem, pieces_of
+from igsm.data.vocabulary import vocabulary
+from igsm.errors import UserError
+
+__all__ = ["Role", "Rows", "check_context", "pack_rows"]
+
+_MOST_LEFT_OUT = 0.05
+_LENGTH_SAMPLE = 4096
+logger = logging.getLogger(__name__)
+
+
+class Rows(NamedTuple):
+    tokens: Array  # [rows, context]
+    roles: Array
+
+
+class _Packing(NamedTuple):
+    marks: Array  # [context, rows]
+    filled: Array
+    taken: Array
+    failed: Array
+
+
+def pack_rows(source: Source, indices: Array, context: int) -> Rows:
+    """Row r holds problems (r, 0), (r, 1), ..., leaving out those longer than the context.
+
+    Each round draws one problem a row on average, all for the rows that are not yet full.
+    """
+    style = source.style
+    table, count = vocabulary(style.world).table, len(indices)
+
+    def waiting(state: _Packing) -> Array:
+        # A row needs under `context` problems that fit, so only a failure meets this bound.
+        return (state.filled < context) & (state.taken < context) & ~state.failed
+
+    def add_problems(state: _Packing) -> _Packing:
+        row, rank, _ = spread(waiting(state), count)
+        problems = draw_problems(source, indices[row], state.taken[row] + rank)
+        pieces, roles = pieces_of(style, problems)
+        layout = Layout.of(table, pieces)
+        length = jnp.where(problems.found & (layout.length <= context), layout.length, 0)
+        ahead = jnp.where((row[:, None] == row) & (rank[:, None] < rank), length[:, None], 0).sum(0)
+        shift = jnp.where(length > 0, state.filled[row] + ahead, context)
+        return _Packing(
+            layout.mark(state.marks, row, shift, roles[:, None]),
+            state.filled.at[row].add(length),
+            state.taken.at[row].add(1),
+            ~problems.found.all(),
+        )
+
+    zeros = jnp.zeros(count, jnp.int32)
+    start = _Packing(jnp.zeros((context, count), jnp.uint32), zeros, zeros, jnp.array(False))
+    end = lax.while_loop(lambda state: waiting(state).any(), add_problems, start)
+    tokens, roles = spell(table, end.marks, jnp.where(end.failed, 0, end.filled))
+    return Rows(tokens.T, roles.T)
+
+
+@functools.partial(jax.jit, static_argnames="style")
+def _lengths(style: Style, problems: Problems) -> Array:
+    return Layout.of(vocabulary(style.world).table, pieces_of(style, problems)[0]).length
+
+
+def check_context(problems: ProblemSet, context: int) -> float:
+    """The share of problems too long for the context. Over 5% of them is refused."""
+    if not 2 <= context <= MAX_LENGTH:
+        raise UserError(f"the context must be from 2 to {MAX_LENGTH} tokens, not {context}")
+    check_reach(problems)
+    if context >= longest_problem(problems):
+        return 0.0
+    source = Source.create(problems, seed=0, stream="lengths")
+    chunks = np.arange(_LENGTH_SAMPLE, dtype=np.uint32).reshape(-1, CHUNK)
+    style = Style.of(problems)
+    lengths = np.concatenate([_lengths(style, draw_chunk(source, chunk)) for chunk in chunks])
+    share = float(np.mean(lengths > context))
+    if share > _MOST_LEFT_OUT:
+        enough = int(np.quantile(lengths, 1 - _MOST_LEFT_OUT, method="higher"))
+        raise UserError(
+            f"a context of {context} tokens would leave out {share:.0%} of the {problems.name} "
+            f"problems: raise data.context to {enough} or more"
+        )
+    logger.info("%.1f%% of the problems are longer than the context, and left out", 100 * share)
+    return share

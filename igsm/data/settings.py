@@ -1,0 +1,111 @@
+"""What defines a distribution of problems, and the limits on it."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from igsm.errors import UserError
+
+# Rises whenever any (settings, seed, index) gives other tokens than before.
+DATA_VERSION = 1
+
+MAX_OP = 52  # each operation takes a letter
+MAX_IP = 48
+MAX_MODULUS = 100
+GROUP_SIZE = 20
+BUCKETS = 23
+SPLITS = {"train": range(16), "test": range(16, BUCKETS), "all": range(BUCKETS)}
+
+
+def _require_within(name: str, value: int, low: int, high: int, reason: str = "") -> None:
+    if not isinstance(value, int) or not low <= value <= high:
+        raise UserError(
+            f"{name} must be a whole number from {low} to {high}{reason}, not {value!r}"
+        )
+
+
+def _require_among(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise UserError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+@dataclasses.dataclass(frozen=True)
+class World:
+    """The names, numbers and tokens that problems are made of. The defaults are the paper's."""
+
+    modulus: int = 23
+    hierarchies: int = 4
+    items: int = 100  # in each category
+    ordered_letters: bool = False
+    tokens: str = "gpt2"
+
+    def __post_init__(self) -> None:
+        _require_within("modulus", self.modulus, 2, MAX_MODULUS)
+        _require_within("hierarchies", self.hierarchies, 1, 4)
+        _require_within("items", self.items, 4, 100)
+        _require_among("tokens", self.tokens, ("gpt2", "word", "name", "parameter"))
+        if self.items > GROUP_SIZE and self.items % GROUP_SIZE:
+            raise UserError(f"items above 20 come in whole groups of 20, so not {self.items}")
+        if self.items > GROUP_SIZE and self.tokens == "parameter":
+            raise UserError(f"one token per parameter needs at most 20 items, not {self.items}")
+
+
+def _most_operations(max_ip: int) -> int:
+    """An upper bound on `op`: each edge costs at most 3, and 2 more in each total above it."""
+    return max(
+        (3 + 2 * (layers - 2) + 1) * min(max_ip, 16 * (layers - 1)) + 2 * layers * (layers - 1)
+        for layers in (2, 3, 4)
+        if 2 * (layers - 1) <= max_ip
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class ProblemSet:
+    """A distribution of problems: at most `max_op` operations, or just that many if `exact_op`."""
+
+    max_op: int
+    max_ip: int
+    exact_op: bool = False
+    split: str = "train"
+    format: str = "pq"
+    reask: bool = False
+    retry_rate: float = 0.0
+    retry_weak: bool = False
+    world: World = World()
+
+    def __post_init__(self) -> None:
+        _require_within("op", self.max_op, 1, MAX_OP, ", since there are 52 letters")
+        _require_within("max_ip", self.max_ip, 2, MAX_IP, ", the edges that a structure can have")
+        _require_among("split", self.split, tuple(SPLITS))
+        _require_among("format", self.format, ("pq", "qp"))
+        if not 0 <= self.retry_rate <= 0.9:
+            raise UserError(f"the retry rate must be from 0 to 0.9, not {self.retry_rate!r}")
+        if self.max_op > _most_operations(self.max_ip):
+            raise self.out_of_reach(self.max_op)
+
+    @property
+    def name(self) -> str:
+        """As in result lines: `op<=15`, `op=23`, `reask op=20`."""
+        return f"{'reask ' * self.reask}op{'=' if self.exact_op else '<='}{self.max_op}"
+
+    @property
+    def longest_solution(self) -> int:
+        """The most operations in a solution. A new question may need more than the first."""
+        return min(MAX_OP, _most_operations(self.max_ip)) if self.reask else self.max_op
+
+    def out_of_reach(self, op: int) -> UserError:
+        return UserError(
+            f"op={op} is out of reach with max_ip={self.max_ip} in the split {self.split!r}: "
+            "raise max_ip or lower op"
+        )
+
+
+class Style(NamedTuple):
+    """What turns problems into tokens. It is static under `jax.jit`."""
+
+    world: World
+    format: str
+
+    @staticmethod
+    def of(problems: ProblemSet) -> "Style":
+        return Style(problems.world, problems.format)

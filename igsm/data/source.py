@@ -1,0 +1,105 @@
+"""A problem set and a seed, in the form that the jitted generator takes."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import special, stats
+
+from igsm.data.draws import Key
+from igsm.data.settings import GROUP_SIZE, MAX_OP, SPLITS, ProblemSet, Style
+from igsm.errors import UserError
+
+MAX_INDEX = 2**32
+_NEGLIGIBLE = 2.0**-40
+
+
+@dataclasses.dataclass(frozen=True)
+class Capacity:
+    """The sizes of the generator's arrays. Problems do not depend on them, but programs do."""
+
+    op: int
+    ip: int
+    solution: int  # operations; more than `op` only with reask
+    reask: bool
+    retries: int  # before one sentence
+
+    @staticmethod
+    def covering(*sets: ProblemSet) -> "Capacity":
+        """One capacity for several sets, so that they share one compiled generator."""
+        rate = max(each.retry_rate for each in sets)
+        return Capacity(
+            op=max(each.max_op for each in sets),
+            ip=max(each.max_ip for each in sets),
+            solution=max(each.longest_solution for each in sets),
+            reask=any(each.reask for each in sets),
+            retries=min(72, most_retries(rate, sentences=1)),
+        )
+
+
+def most_retries(rate: float, sentences: int) -> int:
+    """A count that the retries of that many sentences pass less than once in a trillion."""
+    return int(stats.nbinom.isf(_NEGLIGIBLE, sentences, 1 - rate)) if rate else 0
+
+
+def _size_thresholds(max_ip: int) -> np.ndarray:
+    """For each size `s`, where 32 random bits turn from meaning 2 to 3, and from 3 to 4."""
+    relative = (np.arange(MAX_OP + 1)[:, None] - 1) / (max_ip - 1)
+    shares = special.softmax(-((relative - [0.2, 0.5, 0.8]) ** 2), axis=1)
+    # Rounded to 24 bits, so that the last digit of the host's exp() changes nothing.
+    return np.minimum(shares.cumsum(1)[:, :2].T * 2**24, 2**24 - 1).astype(np.uint32) << 8
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """Little is static, so other seeds, splits and sizes reuse a compiled program."""
+
+    capacity: Capacity = dataclasses.field(metadata={"static": True})
+    style: Style = dataclasses.field(metadata={"static": True})
+    key: Key
+    max_op: Any
+    max_ip: Any
+    exact_op: Any
+    buckets: Any  # a bit for each bucket of the split
+    size_thresholds: Any
+    reask: Any
+    retry_threshold: Any
+    retry_weak: Any
+    modulus: Any
+    hierarchies: Any
+    groups: Any
+    group_size: Any
+    ordered_letters: Any
+
+    @staticmethod
+    def create(
+        problems: ProblemSet, seed: int, stream: str = "problems", capacity: Capacity | None = None
+    ) -> "Source":
+        """Streams with different names are independent."""
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise UserError(f"a seed must be a whole number from 0 up, not {seed!r}")
+        # Format, variants and world stay out of the key: they dress up the same problems.
+        named = f"{seed} {stream} {problems.split} {problems.max_op} {problems.max_ip}"
+        digest = hashlib.sha256(f"{named} {problems.exact_op:d}".encode()).digest()
+        world = problems.world
+        return Source(
+            capacity=capacity or Capacity.covering(problems),
+            style=Style.of(problems),
+            key=Key(*np.frombuffer(digest[:8], "<u4")),
+            max_op=np.int32(problems.max_op),
+            max_ip=np.int32(problems.max_ip),
+            exact_op=np.bool_(problems.exact_op),
+            buckets=np.int32(sum(1 << bucket for bucket in SPLITS[problems.split])),
+            size_thresholds=_size_thresholds(problems.max_ip),
+            reask=np.bool_(problems.reask),
+            retry_threshold=np.uint32(problems.retry_rate * 2**32),
+            retry_weak=np.bool_(problems.retry_weak),
+            modulus=np.int32(world.modulus),
+            hierarchies=np.int32(world.hierarchies),
+            groups=np.int32(max(1, world.items // GROUP_SIZE)),
+            group_size=np.int32(min(world.items, GROUP_SIZE)),
+            ordered_letters=np.bool_(world.ordered_letters),
+        )
