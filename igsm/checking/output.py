@@ -51,6 +51,8 @@ def _take_answers(text: str) -> tuple[str, list[str]]:
 
 def _without_lead_in(text: str) -> str:
     """Drops the like of "**Therefore, the final " from what stands before "answer is"."""
+    if text.endswith(". "):
+        return text[:-1]
     return text[:-_REACH] + _LEAD_IN.sub("", text[-_REACH:], count=1)
 
 
@@ -61,7 +63,9 @@ def _split_sentences(text: str, dotted_heads: list[str]) -> list[str]:
     sentences: list[str] = []
     start = 0
     while True:
-        skip = next((len(head) for head in dotted_heads if text.startswith(head, start)), 0)
+        # Compared this way round, a head matches even where the text ends inside it.
+        heads = (head for head in dotted_heads if head.startswith(text[start : start + len(head)]))
+        skip = len(next(heads, ""))
         end = text.find(". ", start + skip)
         if end < 0:
             return [*sentences, text[start:]]

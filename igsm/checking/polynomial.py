@@ -30,8 +30,11 @@ def combine(left: Polynomial, operator: str, right: Polynomial, modulus: int) ->
     if operator == "*":
         if max(map(len, left), default=0) + max(map(len, right), default=0) > MAX_DEGREE:
             return None
-        terms = [(a * b, x + y) for x, a in left.items() for y, b in right.items()]
-    else:
-        sign = 1 if operator == "+" else -1
-        terms = [(a, x) for x, a in left.items()] + [(sign * b, y) for y, b in right.items()]
-    return from_terms(terms, modulus)
+        products = [(a * b, x + y) for x, a in left.items() for y, b in right.items()]
+        return from_terms(products, modulus)
+    total = left.copy()
+    sign = 1 if operator == "+" else -1
+    for factors, coefficient in right.items():
+        if residue := (total.pop(factors, 0) + sign * coefficient) % modulus:
+            total[factors] = residue
+    return total

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from igsm.checking.statements import Statement, read_question, read_statements
 from igsm.checking.text import MAX_DIGITS, excerpt, tidy
@@ -22,7 +22,8 @@ class Kind(StrEnum):
 Term = tuple[int, tuple[str, ...]]
 
 
-class Parameter(NamedTuple):
+@dataclass(slots=True)
+class Parameter:
     """`owner's owned`, where `owned` is an item or a category. Its value is the sum of `terms`."""
 
     owner: str
@@ -66,7 +67,7 @@ def parse_problem(record: Mapping[str, Any]) -> ParsedProblem:
     layers, modulus = _layers(record), _modulus(record)
     parameters = _parameters(layers, statements, modulus)
     if question not in parameters:
-        raise UserError(f"the question asks for {excerpt(question)}, which `layers` does not have")
+        raise UserError(f"the question asks for {excerpt(question)}, which `layers` lacks")
     values: dict[str, int] = {}
     _evaluate([question], parameters, modulus, values)
     needed = frozenset(values)
@@ -118,26 +119,25 @@ def _parameters(
             raise UserError(f"the problem states {excerpt(statement.name)} twice; keep one")
         stated[statement.name] = statement
 
-    parameters: dict[str, Parameter] = {}
-
-    def add(name: str, parameter: Parameter) -> None:
-        if name in parameters:
-            raise UserError(f"{excerpt(name)} names two parameters; make `layers` distinct")
-        parameters[name] = parameter
-
+    named = []
     categories, items = list(layers), list(layers.values())
     for depth in range(len(items) - 1):
+        children, lower_categories = items[depth + 1], categories[depth + 1 :]
         for owner in items[depth]:
             edges = {}
-            for child in items[depth + 1]:
+            for child in children:
                 name = f"{owner}'s {child}"
                 if name in stated:
                     edges[name] = child
-                    add(name, _instance(owner, child, stated.pop(name), modulus))
+                    named.append((name, _instance(owner, child, stated.pop(name), modulus)))
                 else:
-                    add(name, Parameter(owner, child, Kind.NO_EDGE))
-            for level, category in enumerate(categories[depth + 1 :], 1):
-                add(f"{owner}'s {category}", _abstract(owner, category, level, edges))
+                    named.append((name, Parameter(owner, child, Kind.NO_EDGE)))
+            for level, category in enumerate(lower_categories, 1):
+                named.append((f"{owner}'s {category}", _abstract(owner, category, level, edges)))
+    parameters = dict(named)
+    if len(parameters) < len(named):
+        twice = next(name for name, parameter in named if parameters[name] is not parameter)
+        raise UserError(f"{excerpt(twice)} names two parameters; make `layers` distinct")
     if stated:
         raise UserError(
             f"the problem states {excerpt(next(iter(stated)))}, "
@@ -182,25 +182,24 @@ def _evaluate(
     names: Iterable[str], parameters: dict[str, Parameter], modulus: int, values: dict[str, int]
 ) -> None:
     """Adds to `values` the named parameters and all that they depend on."""
-    stack = list(names)
-    opened = set()
-    while stack:
-        name = stack.pop()
-        if name in values:
-            continue
-        if name not in parameters:
-            raise UserError(f"the problem uses {excerpt(name)}, which `layers` does not have")
-        parameter = parameters[name]
-        if missing := [source for source in parameter.inputs if source not in values]:
-            # Met again with inputs still missing: it was reached through one of them.
-            if name in opened:
-                raise UserError(f"{excerpt(name)} depends on itself, so it has no value")
-            opened.add(name)
-            stack += (name, *missing)
-            continue
-        total = 0
-        for product, factors in parameter.terms:
-            for factor in factors:
-                product *= values[factor]
-            total += product
-        values[name] = total % modulus
+    entered = set()
+    for root in names:
+        path = [] if root in values else [root]
+        while path:
+            parameter = parameters[path[-1]]
+            for source in parameter.inputs:
+                if source not in values:
+                    if source not in parameters:
+                        raise UserError(f"the problem uses {excerpt(source)}, which `layers` lacks")
+                    if source in entered:
+                        raise UserError(f"{excerpt(source)} depends on itself, so it has no value")
+                    entered.add(source)
+                    path.append(source)
+                    break
+            else:
+                total = 0
+                for product, factors in parameter.terms:
+                    for factor in factors:
+                        product *= values[factor]
+                    total += product
+                values[path.pop()] = total % modulus

@@ -1,8 +1,8 @@
 """The strict reading of a solution's steps, one sentence at a time."""
 
 import re
+from dataclasses import dataclass
 from operator import add, mul, sub
-from typing import NamedTuple
 
 from igsm.checking import polynomial
 from igsm.checking.polynomial import Polynomial
@@ -26,7 +26,8 @@ _CLAUSE = re.compile(
 _PRECEDENCE = list(Mistake)
 
 
-class _Quantity(NamedTuple):
+@dataclass(slots=True)
+class _Quantity:
     """What a letter or a number stands for."""
 
     value: int
@@ -71,16 +72,16 @@ class StrictReader:
         for clause in clauses:
             if unbound := self._bind(clause, mistakes):
                 return unbound
-        value, inputs, formula = self._letters[letter]
-        if inputs != frozenset(parameter.inputs):
+        result = self._letters[letter]
+        if result.inputs != frozenset(parameter.inputs):
             return Mistake.WRONG_INPUTS
-        if formula != polynomial.from_terms(parameter.terms, problem.modulus):
+        if result.formula != polynomial.from_terms(parameter.terms, problem.modulus):
             return Mistake.WRONG_FORMULA
         if mistakes:
             return min(mistakes, key=_PRECEDENCE.index)
 
         # Later steps must use the parameter itself, not what it was made from.
-        self._letters[letter] = _Quantity(value, frozenset((name,)), {(name,): 1})
+        result.inputs, result.formula = frozenset((name,)), {(name,): 1}
         is_necessary = name in problem.needed and name not in self._defined
         self._defined.add(name)
         self.operations += len(clauses)

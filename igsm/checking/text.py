@@ -6,7 +6,10 @@ MAX_DIGITS = 18
 
 def tidy(text: str) -> str:
     """Turns each run of white space into one space, and curly apostrophes into straight ones."""
-    return " ".join(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split())
+    text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    if text.isprintable() and "  " not in text:  # the usual case, and much the quicker
+        return text.strip()
+    return " ".join(text.split())
 
 
 def excerpt(value: object, limit: int = 120) -> str:
