@@ -33,16 +33,31 @@ def get_config() -> ConfigDict:
                 "rotary_base": 10_000.0,
                 "dropout": 0.0,
                 "dtype": "bfloat16",  # of the computation; the weights are float32
+                "remat": False,  # recompute each block in the backward pass, to save memory
+                "attention": "auto",  # or "plain", "cudnn", "splash"
             },
             "train": {
                 "steps": 100_000,
                 "batch_size": 512,
+                "microbatches": 1,  # accumulate the gradient over this many parts of the batch
                 "optimizer": "adamw",  # or "muon"
                 "learning_rate": 0.002,
+                "adam_learning_rate": 0.002,  # with Muon: for embeddings, biases and norms
                 "warmup_steps": 1_000,
+                "final_rate": 0.01,  # where the cosine ends, as a fraction of the peak
+                "beta1": 0.9,
+                "beta2": 0.98,
                 "weight_decay": 0.05,
+                "clip_norm": 1.0,  # 0 is no clipping
+                "init_from": "",  # a run directory, or DIR/checkpoints/STEP
+                "stop_at": 0,  # pause after this step; 0 is never
                 "log_every": 100,
+                "eval_every": 0,  # 0 is never
                 "checkpoint_every": 1_000,
+                "keep_last": 2,
+                "keep_every": 0,  # also keep checkpoints at multiples of this step
+                "profile_at": 0,  # trace five steps, from this one on; 0 is never
+                "peak_flops": 0.0,  # of one device; 0 looks it up
             },
             "mesh": {"fsdp": 1},
             "eval": {"seed": 0},

@@ -1,0 +1,54 @@
+"""`igsm train`."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from igsm.cli.main import Parser
+from igsm.training import signals
+
+# 75 is EX_TEMPFAIL, on which a scheduler can requeue the job.
+_PREEMPTED, _INTERRUPTED = 75, 130
+
+
+def main(argv: Sequence[str]) -> int:
+    # Until the loop takes the signals over there is nothing to save, so leave at once.
+    with signals.handled(lambda n: os._exit(_PREEMPTED if n == signal.SIGTERM else _INTERRUPTED)):
+        return _train(argv)
+
+
+def _train(argv: Sequence[str]) -> int:
+    # These take seconds to import, during which a signal may come.
+    from igsm.cli import flags
+    from igsm.runs import runtime
+    from igsm.runs.config import load_config
+    from igsm.runs.mesh import make_mesh
+    from igsm.runs.settings import validate
+
+    parser = Parser("train")
+    parser.add_argument("--config", required=True, help="a preset or a file, as NAME[:ARGUMENT]")
+    parser.add_argument("--workdir", help="the run directory: a local path or gs://BUCKET/PATH")
+    parser.add_argument("--dry-run", action="store_true", help="print sizes and costs, and stop")
+    flags.add_cluster_flags(parser)
+    args, overrides = flags.parse_with_overrides(parser, argv)
+    if not args.workdir and not args.dry_run:
+        parser.error("--workdir is required")
+    config = load_config(args.config, overrides)
+    validate(config)
+
+    from igsm.training.dry_run import dry_run
+    from igsm.training.loop import Outcome, TrainingError, train
+
+    try:
+        with runtime.started(flags.cluster(args)):
+            if args.dry_run:
+                report = dry_run(config, make_mesh(config.mesh.fsdp))
+                if runtime.is_main_process():
+                    print("\n".join(f"{name:<24}{text}" for name, text in report.items()))
+                return 0
+            outcome = train(config, args.workdir)
+    except TrainingError as error:
+        print(f"igsm: {error}", file=sys.stderr)
+        return 1
+    return {Outcome.PREEMPTED: _PREEMPTED, Outcome.INTERRUPTED: _INTERRUPTED}.get(outcome, 0)

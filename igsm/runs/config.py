@@ -1,0 +1,153 @@
+"""Loads a config, applies overrides, and compares two. Imports nothing of JAX."""
+
+import difflib
+import importlib
+import pathlib
+import pkgutil
+import runpy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+import ml_collections_configs
+from igsm.errors import UserError
+from ml_collections_configs import base
+
+# A run may resume with other values of these: they do not change what is learned.
+_HARMLESS_GROUPS = ("mesh", "eval", "probe")
+_HARMLESS_KEYS = (
+    "model.remat",
+    "model.attention",
+    "train.microbatches",
+    "train.stop_at",
+    "train.log_every",
+    "train.eval_every",
+    "train.checkpoint_every",
+    "train.keep_last",
+    "train.keep_every",
+    "train.profile_at",
+    "train.peak_flops",
+)
+
+
+def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """The config of a preset or a file, `NAME[:ARGUMENT]`, with `overrides` by dotted key."""
+    config = call_config_file(name)
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"get_config() in {name} must return a ConfigDict, such as a preset's")
+    return with_overrides(base.get_config(), {**flatten(config), **(overrides or {})})
+
+
+def call_config_file(name: str) -> Any:
+    """What `get_config([ARGUMENT])` returns in the preset or file `NAME[:ARGUMENT]`."""
+    file, has_argument, argument = name.partition(":")
+    presets = [module.name for module in pkgutil.iter_modules(ml_collections_configs.__path__)]
+    if file not in presets and not pathlib.Path(file).is_file():
+        hint = _suggestion(pathlib.Path(file).stem, presets)
+        raise UserError(f"no config file or preset {file!r}{hint} (presets: {', '.join(presets)})")
+    try:
+        if file in presets:
+            scope = vars(importlib.import_module(f"ml_collections_configs.{file}"))
+        else:
+            scope = runpy.run_path(file)
+        if "get_config" not in scope:
+            raise UserError(f"{file} is not a config: it must define get_config()")
+        return scope["get_config"](*([argument] if has_argument else []))
+    except UserError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())
+        raise UserError(f"the config {name} failed with {type(error).__name__}: {cause}") from error
+
+
+def with_overrides(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+    """A locked copy of `config` with other values. Text is read as the key's own type."""
+    config = ConfigDict(config.to_dict()).lock()
+    known = flatten(config)
+    for key, value in overrides.items():
+        if key not in known:
+            same_name = [k for k in known if k.rpartition(".")[2] == key.rpartition(".")[2]]
+            hint = _suggestion(key, same_name, cutoff=0) or _suggestion(key, known)
+            raise UserError(f"no config key {key!r}{hint or '; docs/config.md lists the keys'}")
+        group, _, name = key.rpartition(".")
+        try:
+            (config[group] if group else config)[name] = _convert(value, like=known[key])
+        except (ValueError, TypeError, OverflowError):
+            raise UserError(f"{key} must be {_kind(known[key])}, not {value!r}") from None
+    return config
+
+
+def from_stored(stored: Mapping[str, Any]) -> ConfigDict:
+    """A config from its JSON. Keys added since take their defaults."""
+    defaults = base.get_config()
+    known = flatten(defaults)
+    values = {key: value for key, value in flatten(stored).items() if key in known or matters(key)}
+    return with_overrides(defaults, values)
+
+
+def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
+    """The values by dotted key."""
+    flat = {}
+    for name, value in config.items():
+        if isinstance(value, ConfigDict | Mapping):
+            flat.update({f"{name}.{key}": leaf for key, leaf in flatten(value).items()})
+        else:
+            flat[name] = value
+    return flat
+
+
+def matters(key: str) -> bool:
+    """Whether a change of `key` makes another run."""
+    return key.partition(".")[0] not in _HARMLESS_GROUPS and key not in _HARMLESS_KEYS
+
+
+def differences(old: ConfigDict, new: ConfigDict) -> dict[str, tuple[Any, Any]]:
+    """The keys that matter and differ, each with its old and its new value."""
+    before, after = flatten(old), flatten(new)
+    return {
+        key: (before.get(key), after.get(key))
+        for key in sorted(before.keys() | after.keys())
+        if matters(key) and before.get(key) != after.get(key)
+    }
+
+
+def describe(changes: Mapping[str, tuple[Any, Any]]) -> str:
+    return "; ".join(f"{key} is {old!r}, not {new!r}" for key, (old, new) in changes.items())
+
+
+def _suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    close = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def _convert(value: Any, like: Any) -> Any:
+    if isinstance(like, tuple | list):
+        if isinstance(value, str):
+            parts = (part.strip(" '\"") for part in value.strip("()[] ").split(","))
+            value = [part for part in parts if part]
+        return tuple(_convert(part, like[0]) if like else _guess(part) for part in value)
+    if isinstance(like, bool):
+        return bool(["false", "true", "0", "1"].index(str(value).lower()) % 2)
+    if isinstance(like, int | float):
+        number = _guess(value)
+        if isinstance(number, bool | str) or (isinstance(like, int) and number != int(number)):
+            raise ValueError(value)
+        return type(like)(number)
+    return str(value) if isinstance(value, pathlib.PurePath) else value
+
+
+def _guess(value: Any) -> Any:
+    """Text as the number that it spells, if any."""
+    if isinstance(value, str):
+        for number in (int, float):
+            try:
+                return number(value)
+            except ValueError:
+                continue
+    return value
+
+
+def _kind(like: Any) -> str:
+    kinds = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+    return kinds.get(type(like), "values with commas between them, such as 1,2,3")

@@ -1,0 +1,117 @@
+"""A run directory, as every stage reads it."""
+
+import dataclasses
+import json
+from typing import Any, NamedTuple
+
+from etils import epath
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from igsm.data import DATA_VERSION
+from igsm.errors import UserError
+from igsm.runs import checkpoints, files, lease
+from igsm.runs.config import describe, differences, from_stored, with_overrides
+from igsm.runs.metrics import read_metrics
+from igsm.runs.runtime import on_main, together
+from igsm.runs.weights import model_shapes, random_model
+from models import Transformer
+
+VERSIONS = {"format": 1, "data": DATA_VERSION}
+
+
+class Checkpoint(NamedTuple):
+    step: int
+    id: str  # drawn at random for each save: match results and probes on it
+    model: Transformer
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """Reading it changes nothing, and is safe beside a live trainer."""
+
+    path: epath.Path
+    config: ConfigDict
+
+    @classmethod
+    def open(cls, workdir: epath.PathLike) -> "Run":
+        path = files.resolve(workdir)
+        file = path / "config.json"
+        if not file.exists():
+            raise UserError(f"{path} is not a run directory (it has no config.json); train first")
+        try:
+            stored = json.loads(file.read_text())
+            versions = stored.pop("versions")
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(f"{file} is damaged, or is not the config of an igsm run") from error
+        if versions != VERSIONS:
+            raise UserError(
+                f"{path} has the versions {versions}, and this igsm has {VERSIONS}; "
+                "install the release named in its starts.jsonl"
+            )
+        return cls(path, from_stored(stored))
+
+    @property
+    def checkpoints(self) -> epath.Path:
+        return self.path / "checkpoints"
+
+    @property
+    def lease(self) -> epath.Path:
+        return self.path / "lease.json"
+
+    def steps(self) -> list[int]:
+        """The steps that have a checkpoint, oldest first."""
+        return checkpoints.list_steps(self.checkpoints)
+
+    def is_finished(self) -> bool:
+        return self.config.train.steps in self.steps()
+
+    def has_live_trainer(self) -> bool:
+        return lease.is_held(self.lease)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return read_metrics(self.path)
+
+    def find_step(self, step: int | None = None) -> int:
+        """`step`, or the newest. Raises UserError if it has no checkpoint."""
+        steps = self.steps()
+        if not steps:
+            raise UserError(f"{self.path} has no checkpoint yet; train it first")
+        if step is not None and step not in steps:
+            listed = ", ".join(map(str, steps))
+            raise UserError(f"{self.path} has no checkpoint of step {step}; it has {listed}")
+        return steps[-1] if step is None else step
+
+    def checkpoint_id(self, step: int) -> str:
+        """The checkpoint's identity. Raises UserError if it is not of this run's config."""
+        path = self.checkpoints / str(step)
+        info = checkpoints.read_info(path)
+        if changes := differences(from_stored(info["config"]), self.config):
+            raise UserError(
+                f"{path} is another model's checkpoint: its {describe(changes)} as in "
+                "config.json; move it out of this run"
+            )
+        return info["id"]
+
+    def load(self, mesh: Mesh, step: int | None = None) -> Checkpoint:
+        """The weights of `step`, or the newest, on any mesh. All processes must call it."""
+        shapes = model_shapes(self._portable_config(), mesh)
+        while True:
+            found = on_main(lambda: self.find_step(step))
+            try:
+                identity = together(lambda: self.checkpoint_id(found))  # noqa: B023
+                model = checkpoints.restore(self.checkpoints / str(found), "weights", shapes)
+                return Checkpoint(found, identity, model)
+            except UserError:
+                # Try again only if a live trainer removed it while it was being read.
+                if found in on_main(self.steps):
+                    raise
+
+    def untrained_model(self, mesh: Mesh) -> Transformer:
+        """The random weights of the run's seed."""
+        return random_model(self._portable_config(), mesh)
+
+    def _portable_config(self) -> ConfigDict:
+        # The kernel that the trainer was told to use may not exist on these devices.
+        kernel = "plain" if self.config.model.attention == "plain" else "auto"
+        return with_overrides(self.config, {"model.attention": kernel})

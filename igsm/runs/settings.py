@@ -1,0 +1,116 @@
+"""What a config means: its problems, its model, its cost. Nothing here touches a device."""
+
+import math
+
+from ml_collections import ConfigDict
+
+from igsm.data import ProblemSet, World
+from igsm.data.vocabulary import vocabulary
+from igsm.errors import UserError
+from models import ModelConfig
+
+# Row indices and seeds are 32-bit words.
+ROW_LIMIT = 2**32
+
+_AT_LEAST = {
+    "seed": 0,
+    "data.context": 2,
+    "data.rows": 0,
+    "mesh.fsdp": 1,
+    "train.steps": 1,
+    "train.batch_size": 1,
+    "train.microbatches": 1,
+    "train.learning_rate": 0,
+    "train.adam_learning_rate": 0,
+    "train.warmup_steps": 0,
+    "train.final_rate": 0,
+    "train.beta1": 0,
+    "train.beta2": 0,
+    "train.weight_decay": 0,
+    "train.clip_norm": 0,
+    "train.stop_at": 0,
+    "train.log_every": 1,
+    "train.eval_every": 0,
+    "train.checkpoint_every": 1,
+    "train.keep_last": 1,
+    "train.keep_every": 0,
+    "train.profile_at": 0,
+    "train.peak_flops": 0,
+}
+_BELOW = {
+    "seed": 2**32,
+    "data.rows": ROW_LIMIT,
+    "train.steps": 2**31,
+    "train.beta1": 1,
+    "train.beta2": 1,
+}
+_CHOICES = {"data.loss_on": ("all", "solution"), "train.optimizer": ("adamw", "muon")}
+
+
+def problem_set(config: ConfigDict) -> ProblemSet:
+    """The problems that a run trains on."""
+    data = config.data
+    world = World(
+        modulus=data.modulus,
+        hierarchies=data.hierarchies,
+        items=data["items"],  # `data.items` is the dictionary method
+        ordered_letters=data.ordered_letters,
+        tokens=data.tokens,
+    )
+    return ProblemSet(
+        max_op=data.max_op,
+        max_ip=data.max_ip,
+        exact_op=data.exact_op,
+        split="train",
+        format=data.format,
+        reask=data.reask,
+        retry_rate=data.retry_rate,
+        retry_weak=data.retry_weak,
+        world=world,
+    )
+
+
+def model_config(config: ConfigDict) -> ModelConfig:
+    """The run's model. Its `parameters()` counts the weights."""
+    vocab_size = vocabulary(problem_set(config).world).size
+    try:
+        return ModelConfig(vocab_size=vocab_size, **config.model.to_dict())
+    except ValueError as error:
+        raise UserError(f"model.{error}") from None
+
+
+def training_tokens(config: ConfigDict) -> int:
+    return config.train.steps * config.train.batch_size * config.data.context
+
+
+def training_flops(config: ConfigDict) -> int:
+    return training_tokens(config) * model_config(config).flops_per_token(config.data.context)
+
+
+def validate(config: ConfigDict) -> None:
+    """Raises UserError for a value of `seed`, `data`, `model`, `train` or `mesh` that is wrong
+    whatever the devices."""
+    for key, least in _AT_LEAST.items():
+        below = _BELOW.get(key, math.inf)
+        if not least <= config[key] < below:
+            bound = f"below {below:,}" if key in _BELOW else "finite"
+            raise UserError(f"{key} must be at least {least} and {bound}, not {config[key]}")
+    for key, choices in _CHOICES.items():
+        if config[key] not in choices:
+            raise UserError(f"{key} must be one of {', '.join(choices)}, not {config[key]!r}")
+    model, train = model_config(config), config.train
+    if train.final_rate > 1:
+        raise UserError(f"train.final_rate is a fraction of the peak, not {train.final_rate}")
+    if not config.data.rows and train.steps * train.batch_size > ROW_LIMIT:
+        raise UserError(f"train.steps times train.batch_size must be at most {ROW_LIMIT:,} rows")
+    if train.batch_size % train.microbatches:
+        raise UserError(
+            f"train.microbatches={train.microbatches} must divide "
+            f"train.batch_size={train.batch_size}"
+        )
+    if model.width % config.mesh.fsdp:
+        sizes = [size for size in range(1, model.width + 1) if model.width % size == 0]
+        raise UserError(
+            f"mesh.fsdp={config.mesh.fsdp} does not divide the model's width of {model.width}; "
+            f"these do: {', '.join(map(str, sizes))}"
+        )

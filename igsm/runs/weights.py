@@ -1,0 +1,31 @@
+"""A config's model on a mesh: its shapes, and its weights before training."""
+
+import functools
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from igsm.runs.mesh import laid_out, shardings_of
+from igsm.runs.settings import model_config
+from models import ModelConfig, Transformer
+
+_INIT_STREAM, DROPOUT_STREAM = 0, 1
+
+
+def model_shapes(config: ConfigDict, mesh: Mesh) -> Transformer:
+    """The model with a shape and a sharding in place of each weight. It allocates nothing."""
+    create = functools.partial(_create, model_config(config))
+    return laid_out(jax.eval_shape(create, np.uint32(0)), mesh)
+
+
+def random_model(config: ConfigDict, mesh: Mesh) -> Transformer:
+    """The weights that `config.seed` gives on any mesh, created already sharded."""
+    shardings = shardings_of(model_shapes(config, mesh))
+    create = jax.jit(_create, static_argnums=0, out_shardings=shardings)
+    return create(model_config(config), np.uint32(config.seed))
+
+
+def _create(config: ModelConfig, seed: jax.Array) -> Transformer:
+    return Transformer(config, jax.random.fold_in(jax.random.key(seed), _INIT_STREAM))

@@ -1,0 +1,1 @@
+"""Training. `igsm.training.loop.train` is the way in."""

@@ -1,0 +1,109 @@
+"""Each step's batch: Grain says which rows, and each device generates its own."""
+
+import functools
+import math
+
+import grain
+import jax
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+from ml_collections import ConfigDict
+
+from igsm.data.rows import Rows, pack_rows
+from igsm.data.source import Source
+from igsm.errors import UserError
+from igsm.runs.mesh import AXES, batch_sharding, place, replicated
+from igsm.runs.settings import ROW_LIMIT, problem_set
+
+# The generator is slow on fewer rows per device, so one call serves several steps.
+_ROWS_PER_CALL = 256
+
+
+def check_batch(config: ConfigDict, mesh: Mesh) -> None:
+    batch, parts = config.train.batch_size, config.train.microbatches
+    unit = mesh.size * parts
+    if batch % unit:
+        below = max(batch // unit, 1) * unit
+        split = f"{mesh.size} devices" + (f" times {parts} microbatches" if parts > 1 else "")
+        raise UserError(
+            f"train.batch_size={batch} does not divide among {split}; "
+            f"use a multiple of {unit}, such as {below} or {below + unit}"
+        )
+
+
+def row_order(config: ConfigDict) -> grain.MapDataset[int]:
+    """The index of each row in turn: all in order, or a fixed set shuffled anew each epoch."""
+    if config.data.rows:
+        return grain.MapDataset.range(config.data.rows).shuffle(seed=config.seed).repeat()
+    return grain.MapDataset.range(ROW_LIMIT).repeat()
+
+
+def batch_shapes(config: ConfigDict, mesh: Mesh) -> Rows:
+    shape = (config.train.batch_size, config.data.context)
+    array = jax.ShapeDtypeStruct(shape, np.int32, sharding=batch_sharding(mesh))
+    return Rows(array, array)
+
+
+@functools.partial(jax.jit, static_argnames=("context", "mesh"))
+def generate_rows(source: Source, indices: jax.Array, context: int, mesh: Mesh) -> Rows:
+    """Each device makes the rows of its own share of `indices`."""
+    return jax.shard_map(
+        lambda source, indices: pack_rows(source, indices, context),
+        mesh=mesh,
+        in_specs=(PartitionSpec(), PartitionSpec(AXES)),
+        out_specs=PartitionSpec(AXES),
+        check_vma=False,
+    )(source, indices)
+
+
+@functools.partial(jax.jit, static_argnames=("size", "mesh"))
+def _take(rows: Rows, part: jax.Array, size: int, mesh: Mesh) -> Rows:
+    """Part number `part`, of `size` rows, of each device's share."""
+
+    def take(rows: Rows, part: jax.Array) -> Rows:
+        return jax.tree.map(
+            lambda x: jax.lax.dynamic_slice_in_dim(x, part * size, size).astype(np.int32), rows
+        )
+
+    spec = PartitionSpec(AXES)
+    return jax.shard_map(take, mesh=mesh, in_specs=(spec, PartitionSpec()), out_specs=spec)(
+        rows, part
+    )
+
+
+class Batches:
+    """`batches[n]` is the batch after `n` steps. Neither the mesh nor a resume changes a token."""
+
+    def __init__(self, config: ConfigDict, mesh: Mesh) -> None:
+        self._mesh, self._context = mesh, config.data.context
+        self._order = row_order(config)
+        self._share = config.train.batch_size // mesh.size
+        self._steps_per_call = math.ceil(_ROWS_PER_CALL / self._share)
+        source = Source.create(problem_set(config), config.seed, stream="rows")
+        self._source = place(jax.tree.map(np.asarray, source), replicated(mesh))
+        self._parts = place(list(np.arange(self._steps_per_call, dtype=np.int32)), replicated(mesh))
+        self._made: tuple[int, Rows] | None = None
+
+    def trace(self) -> jax.stages.Traced:
+        """The generator's program. Compiling it ahead spares the first batch the wait."""
+        return generate_rows.trace(self._source, self._indices(0), self._context, self._mesh)
+
+    def __getitem__(self, done: int) -> Rows:
+        call, part = divmod(done, self._steps_per_call)
+        if self._made is None or self._made[0] != call:
+            rows = generate_rows(self._source, self._indices(call), self._context, self._mesh)
+            self._made = (call, rows)
+        return _take(self._made[1], self._parts[part], self._share, self._mesh)
+
+    def _indices(self, call: int) -> jax.Array:
+        """The rows of one call, by device and then by step. A process looks up only its own."""
+        steps, devices = self._steps_per_call, self._mesh.size
+        count = steps * devices * self._share
+        places = call * count + np.arange(count).reshape(steps, devices, -1).swapaxes(0, 1).ravel()
+
+        def look_up(own: tuple[slice, ...] | None) -> np.ndarray:
+            return np.array([self._order[place] for place in places[own].tolist()], np.uint32)
+
+        # The loop's one transfer to the devices: four bytes a row.
+        with jax.transfer_guard_host_to_device("allow"):
+            return jax.make_array_from_callback((count,), batch_sharding(self._mesh), look_up)

@@ -1,0 +1,220 @@
+"""Trains a run to its end, from wherever it stands."""
+
+import concurrent.futures
+import contextlib
+import enum
+import logging
+import math
+import signal
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from igsm.data.rows import check_context
+from igsm.errors import UserError
+from igsm.runs import files
+from igsm.runs.checkpoints import Saver
+from igsm.runs.lease import Lease
+from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated
+from igsm.runs.run import Run
+from igsm.runs.runtime import exchange, is_main_process, on_main, together
+from igsm.runs.settings import model_config, problem_set, validate
+from igsm.training import signals
+from igsm.training.batches import Batches, check_batch
+from igsm.training.progress import Progress
+from igsm.training.start import find_source, first_model, record_start, step_to_resume
+from igsm.training.state import State, first_state, restore_state
+from igsm.training.step import trace_step
+from models import Transformer
+
+logger = logging.getLogger(__name__)
+
+Monitor = Callable[[Transformer], Mapping[str, float]]
+
+
+class Outcome(enum.Enum):
+    FINISHED = "finished"
+    PAUSED = "paused"  # at train.stop_at
+    PREEMPTED = "preempted"  # by SIGTERM
+    INTERRUPTED = "interrupted"  # by Ctrl-C
+
+
+class TrainingError(RuntimeError):
+    """The run cannot go on. Its checkpoints are untouched."""
+
+
+def train(
+    config: ConfigDict,
+    workdir: epath.PathLike,
+    monitor: Monitor | None = None,
+    mesh: Mesh | None = None,
+) -> Outcome:
+    """Starts or resumes the run in `workdir`. All processes must call it.
+
+    Every `train.eval_every` steps, all of them call `monitor(model)`, whose values join that
+    step's metrics. It must not keep the model, which the next step overwrites. The mesh is by
+    default of all devices. SIGTERM and Ctrl-C save and return, so look at the outcome.
+    """
+    validate(config)
+    run = Run(files.resolve(workdir), config)
+    if len(set(exchange(config.to_json()))) > 1:
+        raise UserError("the processes have different configs; give all of them the same flags")
+    mesh = mesh or make_mesh(config.mesh.fsdp)
+    check_batch(config, mesh)
+
+    saved = on_main(lambda: step_to_resume(run))
+    if saved is not None and saved >= _last_step(config):
+        restore_state(run, mesh, saved)  # only to name it if it is damaged
+        outcome = _outcome(config, saved, request=0)
+        logger.info("%s is already %s, at step %d", run.path, outcome.value, saved)
+        return outcome
+    if not (run.path / "config.json").exists() and config.train.init_from:
+        find_source(config)
+    on_main(lambda: _check_new_run(run))
+
+    with contextlib.ExitStack() as stack:
+        lease = together(lambda: Lease(run.lease) if is_main_process() else None)
+        if lease:
+            stack.callback(lease.release)
+        # Again, since another trainer may have worked here until the lease was ours.
+        saved = on_main(lambda: step_to_resume(run))
+        if saved is None:
+            state = first_state(config, mesh, first_model(config, mesh))
+        else:
+            state = restore_state(run, mesh, saved)
+        on_main(lambda: record_start(run, mesh, saved or 0))
+        outcome, step = _Loop(run, mesh, state, saved, lease, monitor).run()
+    logger.info("%s at step %d, saved in %s", outcome.value.capitalize(), step, run.path)
+    return outcome
+
+
+def _check_new_run(run: Run) -> None:
+    if not (run.path / "config.json").exists():
+        check_context(problem_set(run.config), run.config.data.context)
+
+
+def _last_step(config: ConfigDict) -> int:
+    return min(config.train.stop_at or config.train.steps, config.train.steps)
+
+
+def _outcome(config: ConfigDict, step: int, request: int) -> Outcome:
+    if step >= config.train.steps:
+        return Outcome.FINISHED
+    if step >= _last_step(config):
+        return Outcome.PAUSED
+    return Outcome.PREEMPTED if request == signal.SIGTERM else Outcome.INTERRUPTED
+
+
+class _Loop:
+    def __init__(
+        self,
+        run: Run,
+        mesh: Mesh,
+        state: State,
+        saved: int | None,
+        lease: Lease | None,
+        monitor: Monitor | None,
+    ) -> None:
+        self._run, self._mesh, self._lease, self._monitor = run, mesh, lease, monitor
+        self._train = run.config.train
+        self._state, self._saved, self._step = state, saved, saved or 0
+        self._signal = 0  # what this process has received
+        self._request = 0  # what all processes know that one of them has received
+        self._progress: Progress | None = None
+
+    def run(self) -> tuple[Outcome, int]:
+        config, mesh, last = self._run.config, self._mesh, _last_step(self._run.config)
+        logger.info(
+            "%s %s parameters on %d %s device(s), from step %d; compiling",
+            "Training" if self._saved is None else "Resuming",
+            f"{model_config(config).parameters():,}",
+            mesh.size,
+            mesh.devices.flat[0].device_kind,
+            self._step,
+        )
+        batches = Batches(config, mesh)
+        _, advance = _compile(batches.trace(), trace_step(config, mesh))
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(signals.handled(self._note_signal))
+            self._saver = Saver(self._run.checkpoints, config)
+            stack.callback(self._saver.close)
+            if self._lease:
+                self._lease.confirm()
+                self._progress = Progress(self._run, mesh, self._step, last)
+                stack.callback(self._progress.close)
+            if self._saved is None and self._train.init_from:
+                self._save()  # from here on the run does not need its source
+            self._take_steps(batches, advance, last)
+        return _outcome(config, self._step, self._request), self._step
+
+    def _take_steps(self, batches: Batches, advance: jax.stages.Compiled, last: int) -> None:
+        seed = place(np.array(self._run.config.seed, np.uint32), replicated(self._mesh))
+        requests = {
+            number: place(np.full(self._mesh.size, number, np.int32), batch_sharding(self._mesh))
+            for number in (0, signal.SIGINT, signal.SIGTERM)
+        }
+        unread = None
+        while self._step < last and not self._request:
+            if self._progress:
+                self._progress.starting(self._step + 1)
+            with jax.transfer_guard("disallow"):
+                rows = batches[self._step]
+                self._state, metrics = advance(self._state, rows, seed, requests[self._signal])
+                self._step += 1
+                # Metrics are read one step late, so that the devices never wait for the host.
+                if unread is not None:
+                    self._read(self._step - 1, unread)
+            unread = metrics
+            every = self._train.checkpoint_every, self._train.keep_every
+            saving = self._step == last or any(self._is_multiple(n) for n in every)
+            monitoring = self._monitor is not None and self._is_multiple(self._train.eval_every)
+            if saving or monitoring or self._request:
+                self._read(self._step, metrics, monitoring)
+                unread = None
+            if saving or self._request:
+                self._save()
+            self._saver.check()
+
+    def _read(self, step: int, metrics: dict[str, jax.Array], monitoring: bool = False) -> None:
+        values = {name: value.item() for name, value in jax.device_get(metrics).items()}
+        self._request = max(self._request, values.pop("request"))
+        if values.pop("padding"):
+            raise TrainingError(f"the generator failed to fill a row of step {step}")
+        if bad := [name for name, value in values.items() if not math.isfinite(value)]:
+            kept = "nothing was saved" if self._saved is None else f"step {self._saved} is saved"
+            raise TrainingError(
+                f"{', '.join(bad)} not finite at step {step} ({kept}); "
+                "start a run with a lower train.learning_rate"
+            )
+        if monitoring and self._monitor:
+            with self._progress.off_the_clock() if self._progress else contextlib.nullcontext():
+                values |= {k: float(v) for k, v in self._monitor(self._state.model).items()}
+        due = monitoring or step % self._train.log_every == 0 or step == self._train.steps
+        if due and self._lease and self._progress:
+            self._lease.check()
+            self._progress.log(step, values)
+
+    def _save(self) -> None:
+        if self._lease and self._progress:
+            self._lease.confirm()
+            self._progress.sync()
+        self._saver.save(self._step, weights=self._state.model, optimizer=self._state.optimizer)
+        self._saved = self._step
+
+    def _is_multiple(self, period: int) -> bool:
+        return period > 0 and self._step % period == 0
+
+    def _note_signal(self, number: int) -> None:
+        self._signal = max(self._signal, number)
+
+
+def _compile(*programs: jax.stages.Traced) -> list[Any]:
+    """Compiles side by side, and off the main thread, which stays free to receive signals."""
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        compiling = [threads.submit(program.lower().compile) for program in programs]
+        return [future.result() for future in compiling]

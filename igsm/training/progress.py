@@ -1,0 +1,106 @@
+"""What a run shows while it trains: metrics with its speed, a progress bar, a profiler trace."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator, Mapping
+
+import jax
+from jax.sharding import Mesh
+from tqdm import tqdm
+
+from igsm.runs.metrics import MetricsLog
+from igsm.runs.run import Run
+from igsm.runs.settings import model_config
+
+logger = logging.getLogger(__name__)
+
+_PROFILED_STEPS = 5
+_SECONDS_BETWEEN_LINES = 30.0  # where there is no terminal to redraw a bar on
+
+# The makers' dense bfloat16 FLOP/s. The first entry that occurs in the device's name applies.
+_PEAK_FLOPS = {
+    "TPU v4": 275e12,
+    "TPU v5 lite": 197e12,
+    "TPU v5e": 197e12,
+    "TPU v5": 459e12,
+    "TPU v6": 918e12,
+    "A100": 312e12,
+    "H100 PCIe": 756e12,
+    "H100 NVL": 835e12,
+    "H200 NVL": 835e12,
+    "H100": 989e12,
+    "H200": 989e12,
+}
+
+
+def peak_flops(device_kind: str) -> float | None:
+    return next((peak for name, peak in _PEAK_FLOPS.items() if name in device_kind), None)
+
+
+class Progress:
+    """Only the main process has one."""
+
+    def __init__(self, run: Run, mesh: Mesh, step: int, last: int) -> None:
+        config = run.config
+        self._run, self._log = run, MetricsLog(run.path, step)
+        self._tokens_per_step = config.train.batch_size * config.data.context
+        peak = config.train.peak_flops or peak_flops(mesh.devices.flat[0].device_kind)
+        flops = model_config(config).flops_per_token(config.data.context)
+        self._peak_tokens_per_second = peak * mesh.size / flops if peak else None
+        self._logged_step, self._logged_at = step, time.perf_counter()
+        self._shown_at, self._tracing = 0.0, False
+        self._last = last
+        self._bar = tqdm(
+            initial=step,
+            total=last,
+            disable=None,
+            smoothing=0.05,
+            bar_format="{bar:20} step {n_fmt}/{total_fmt}{postfix}, {remaining} left",
+        )
+
+    def log(self, step: int, values: Mapping[str, float]) -> None:
+        now = time.perf_counter()
+        steps_per_second = (step - self._logged_step) / (now - self._logged_at)
+        speed = steps_per_second * self._tokens_per_step
+        self._logged_step, self._logged_at = step, now
+        values = {**values, "tokens_per_second": speed}
+        if self._peak_tokens_per_second:
+            values["mfu"] = speed / self._peak_tokens_per_second
+        self._log.add(step, values)
+        status = f"loss {values['loss']:.4f}, {speed:,.0f} tokens/s"
+        self._bar.set_postfix_str(status, refresh=False)
+        due = now - self._shown_at > _SECONDS_BETWEEN_LINES or step == self._last
+        if self._bar.disable and due:
+            left = tqdm.format_interval((self._last - step) / steps_per_second)
+            logger.info("step %d/%d, %s, %s left", step, self._last, status, left)
+            self._shown_at = now
+
+    def starting(self, step: int) -> None:
+        """Call it before each step is dispatched."""
+        first = self._run.config.train.profile_at
+        if step == first:
+            jax.profiler.start_trace(str(self._run.path / "tensorboard"))
+            self._tracing = True
+        elif step > first + _PROFILED_STEPS:  # a step later, when the last one has ended
+            self._stop_trace()
+        self._bar.update()
+
+    @contextlib.contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Time that does not count against the tokens a second."""
+        start = time.perf_counter()
+        yield
+        self._logged_at += time.perf_counter() - start
+
+    def sync(self) -> None:
+        self._log.sync()
+
+    def close(self) -> None:
+        self._stop_trace()
+        self._bar.close()
+
+    def _stop_trace(self) -> None:
+        if self._tracing:
+            self._tracing = False
+            jax.profiler.stop_trace()

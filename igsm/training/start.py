@@ -1,0 +1,107 @@
+"""Before the first step: may this config train in this directory, and from which weights?"""
+
+import dataclasses
+import datetime
+import importlib.metadata
+import json
+import platform
+
+import jax
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from igsm.errors import UserError
+from igsm.runs import checkpoints, files
+from igsm.runs.config import describe, differences
+from igsm.runs.run import VERSIONS, Run
+from igsm.runs.runtime import on_main
+from igsm.runs.settings import model_config, problem_set
+from igsm.runs.weights import model_shapes, random_model
+from models import Transformer
+
+_PACKAGES = ("igsm", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
+
+
+def step_to_resume(run: Run) -> int | None:
+    """The newest checkpoint's step, if any. Raises UserError if the directory is another run's."""
+    if run.path.exists() and not run.path.is_dir():
+        raise UserError(f"{run.path} is a file; --workdir must be a directory")
+    steps = run.steps()
+    if not (run.path / "config.json").exists():
+        if steps or (run.path / "metrics.jsonl").exists():
+            raise UserError(f"{run.path} holds a run with no config.json; use another --workdir")
+        return None
+    if changes := differences(Run.open(run.path).config, run.config):
+        remedy = "restore those values, or use another --workdir"
+        if "train.steps" in changes:
+            remedy += " (train.stop_at pauses a run, and train.init_from builds on one)"
+        raise UserError(f"{run.path} holds a run whose {describe(changes)}; {remedy}")
+    if not steps:
+        return None
+    run.checkpoint_id(steps[-1])
+    return steps[-1]
+
+
+def first_model(config: ConfigDict, mesh: Mesh) -> Transformer:
+    """Random weights, or those that `train.init_from` names."""
+    if not config.train.init_from:
+        return random_model(config, mesh)
+    source, step = find_source(config)
+    weights = jax.tree.leaves(source.load(mesh, step).model)
+    # This run's dropout and precision go with the other's weights.
+    return jax.tree.unflatten(jax.tree.structure(model_shapes(config, mesh)), weights)
+
+
+def find_source(config: ConfigDict) -> tuple[Run, int | None]:
+    """The run and the step of `train.init_from`, once its weights are known to fit."""
+    path, step = files.resolve(config.train.init_from), None
+    if path.parent.name == "checkpoints" and path.name.isdecimal():
+        path, step = path.parent.parent, int(path.name)
+    try:
+        source = Run.open(path)
+        on_main(lambda: source.find_step(step))
+    except UserError as error:
+        raise UserError(f"train.init_from: {error}") from error
+    theirs, ours = _meaning_of_weights(source.config), _meaning_of_weights(config)
+    if changes := {key: (theirs[key], ours[key]) for key in ours if theirs[key] != ours[key]}:
+        raise UserError(f"train.init_from names another model, whose {describe(changes)}")
+    return source, step
+
+
+def record_start(run: Run, mesh: Mesh, step: int) -> None:
+    """Stores the config, and adds this start's versions and devices to `starts.jsonl`."""
+    stored = {"versions": VERSIONS, **run.config.to_dict()}
+    files.write_atomically(run.path / "config.json", json.dumps(stored, indent=2) + "\n")
+    checkpoints.clear_unfinished(run.checkpoints)
+    run.checkpoints.mkdir(exist_ok=True)
+    device = mesh.devices.flat[0]
+    start = {
+        "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "step": step,
+        "versions": {"python": platform.python_version(), **{p: _version(p) for p in _PACKAGES}},
+        "platform": device.platform,
+        "device_kind": device.device_kind,
+        "devices": mesh.size,
+        "processes": jax.process_count(),
+        "mesh": dict(mesh.shape),
+    }
+    path = run.path / "starts.jsonl"
+    earlier = path.read_text() if path.exists() else ""
+    files.write_atomically(path, earlier + json.dumps(start) + "\n")
+
+
+def _meaning_of_weights(config: ConfigDict) -> dict[str, object]:
+    model, world = model_config(config), dataclasses.asdict(problem_set(config).world)
+    del world["ordered_letters"]  # the only part of a world that leaves its token ids alone
+    shape = {key: getattr(model, key) for key in ("layers", "heads", "head_dim", "rotary_base")}
+    return {
+        **{f"model.{key}": value for key, value in {**shape, "mlp_dim": model.hidden}.items()},
+        **{f"data.{key}": value for key, value in world.items()},
+    }
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:  # run from a checkout, without installing
+        return None

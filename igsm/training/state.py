@@ -1,0 +1,46 @@
+"""All that a step changes, and how it lies on the mesh."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from igsm.runs import checkpoints
+from igsm.runs.mesh import laid_out, place, replicated, shardings_of
+from igsm.runs.run import Run
+from igsm.runs.weights import model_shapes
+from igsm.training.optimizer import make_optimizer
+from models import Transformer
+
+
+class State(NamedTuple):
+    step: jax.Array  # the number of steps done
+    model: Transformer
+    optimizer: optax.OptState
+
+
+def state_shapes(config: ConfigDict, mesh: Mesh) -> State:
+    """The state with a shape and a sharding in place of each array. It allocates nothing."""
+    model = model_shapes(config, mesh)
+    optimizer = jax.eval_shape(make_optimizer(config.train).init, model)
+    return laid_out(State(jax.ShapeDtypeStruct((), np.int32), model, optimizer), mesh)
+
+
+def first_state(config: ConfigDict, mesh: Mesh, model: Transformer) -> State:
+    shardings = shardings_of(state_shapes(config, mesh).optimizer)
+    optimizer = jax.jit(make_optimizer(config.train).init, out_shardings=shardings)(model)
+    return State(_counter(0, mesh), model, optimizer)
+
+
+def restore_state(run: Run, mesh: Mesh, step: int) -> State:
+    shapes, path = state_shapes(run.config, mesh), run.checkpoints / str(step)
+    model = checkpoints.restore(path, "weights", shapes.model)
+    optimizer = checkpoints.restore(path, "optimizer", shapes.optimizer)
+    return State(_counter(step, mesh), model, optimizer)
+
+
+def _counter(step: int, mesh: Mesh) -> jax.Array:
+    return place(np.array(step, np.int32), replicated(mesh))

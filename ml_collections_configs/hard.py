@@ -1,0 +1,16 @@
+"""The paper's recipe for iGSM-hard: 12 layers of 12 heads, on 52 billion tokens."""
+
+from ml_collections import ConfigDict
+
+from ml_collections_configs import base
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config()
+    config.data.max_op = 21
+    config.data.max_ip = 28
+    config.data.context = 1_024
+    config.train.steps = 200_000
+    config.train.batch_size = 256
+    config.train.weight_decay = 0.03
+    return config
