@@ -4,6 +4,7 @@ Every operation is elementwise, so a `BitSet` of any shape is that many sets sid
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
@@ -82,7 +83,10 @@ class BitSet:
         for half in (16, 8, 4, 2, 1):
             lower = lax.population_count(word & ((jnp.uint32(1) << (bit + half)) - 1))
             bit = jnp.where(lower <= left, bit + half, bit)
-        return jnp.where(left < lax.population_count(word), start + bit.astype(jnp.int32), NONE)
+        member = jnp.where(left < lax.population_count(word), start + bit.astype(jnp.int32), NONE)
+        # The remainder changes nothing, but XLA counts it as costly, and so computes all of the
+        # above once, not again in the kernel of each word that uses it.
+        return lax.rem(member, NONE + 2)
 
     def pick(self, bits: Array) -> Array:
         """A uniformly random member, or NONE."""
@@ -117,7 +121,10 @@ def position(sequence: Array, member: Array) -> Array:
     length, lanes = sequence.shape
     shape = (length,) + (1,) * (member.ndim - 1)
     found = sequence.reshape(*shape, lanes) == member
-    return jnp.where(found, jnp.arange(length).reshape(*shape, 1), length).min(0)
+    places = jnp.where(found, jnp.arange(length).reshape(*shape, 1), length)
+    # On a CPU, XLA writes out the whole operand of a reduction over more than 32.
+    parts = (places[start : start + 32].min(0) for start in range(0, length, 32))
+    return functools.reduce(jnp.minimum, parts)
 
 
 def at(sequence: Array, index: Array) -> Array:

@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from igsm.data.bitsets import NONE, BitSet
 from igsm.data.buckets import bucket_of
-from igsm.data.draws import Purpose
+from igsm.data.draws import Key, Purpose
 from igsm.data.formulas import Formulas, define_unneeded
 from igsm.data.operations import Operations, Values, compute, operations_of
-from igsm.data.search import search
+from igsm.data.search import Core, search
 from igsm.data.settings import MAX_OP
 from igsm.data.sizes import draw_target
 from igsm.data.source import Source
@@ -51,22 +53,18 @@ class Problems(NamedTuple):
 
 
 @jax.jit
-def draw_problems(
-    source: Source,
-    index: Array,
-    place: Array | int = 0,
-    op: Array | int = 0,
-    max_rounds: Array | int = MAX_ROUNDS,
-) -> Problems:
-    """Problems (index, place) of the source, where `place` counts along a training row.
-
-    An `op` above 0 replaces the drawn target.
-    """
-    capacity = source.capacity
+def find_cores(
+    source: Source, index: Array, place: Array, op: Array, max_rounds: Array
+) -> tuple[Key, Core, Array]:
+    """Each problem's key, its core, and whether it was found. An `op` above 0 is the target."""
     key = source.key.child(index, place)
-    core, found = search(source, key, jnp.where(op > 0, op, draw_target(source, key)), max_rounds)
-    structure, steps, bucket = core
+    return key, *search(source, key, jnp.where(op > 0, op, draw_target(source, key)), max_rounds)
 
+
+@jax.jit
+def _complete(source: Source, key: Key, core: Core, found: Array) -> Problems:
+    capacity = source.capacity
+    structure, steps, bucket = core
     unneeded = define_unneeded(key, structure, steps.parameter, source.modulus, capacity.ip)
     definitions: Formulas = jax.tree.map(lambda *parts: jnp.concatenate(parts), steps, unneeded)
     shuffled = structure.edges.sample(lambda turn: key.bits(Purpose.SENTENCE, turn), capacity.ip)
@@ -82,7 +80,7 @@ def draw_problems(
     if capacity.reask:
         bucket = bucket_of(operations)
 
-    alphabet = BitSet.full(index.shape, 2**MAX_OP - 1)
+    alphabet = BitSet.full(found.shape, 2**MAX_OP - 1)
     letters = alphabet.sample(lambda turn: key.bits(Purpose.LETTER, turn), len(order))
     letters = jnp.where(source.ordered_letters, jnp.arange(len(order))[:, None], letters)
     mistakes = jnp.zeros((0, *order.shape), jnp.int32)
@@ -93,3 +91,12 @@ def draw_problems(
     return Problems(
         found, structure, names, sentences, order, operations, values, letters, mistakes, bucket
     )
+
+
+def draw_problems(source: Source, index: ArrayLike, place: ArrayLike = 0) -> Problems:
+    """Problems (index, place) of the source, where `place` counts along a training row.
+
+    Called outside `jax.jit` these are two programs, and the costly first is widely shared.
+    """
+    zeros = np.zeros(np.shape(index), np.int32)
+    return _complete(source, *find_cores(source, index, place + zeros, zeros, np.int32(MAX_ROUNDS)))

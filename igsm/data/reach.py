@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from igsm.data.problems import MAX_ROUNDS, Problems, draw_problems
+from igsm.data.problems import Problems, draw_problems, find_cores
 from igsm.data.settings import ProblemSet
 from igsm.data.source import Capacity, Source
 
@@ -13,8 +13,7 @@ _TRIAL_ROUNDS = 1000
 
 
 def draw_chunk(source: Source, indices: np.ndarray) -> Problems:
-    zeros = np.zeros(CHUNK, np.int32)
-    problems = draw_problems(source, indices, zeros, zeros, np.int32(MAX_ROUNDS))
+    problems = draw_problems(source, indices)
     if not np.all(problems.found):
         raise RuntimeError("the generator ran out of attempts; raise max_ip or lower op")
     return problems
@@ -29,8 +28,8 @@ def check_reach(problems: ProblemSet, capacity: Capacity | None = None) -> None:
     source = Source.create(problems, seed=0, stream="reach", capacity=capacity)
     lanes = np.arange(CHUNK, dtype=np.int32)
     ops = problems.max_op - lanes % (1 if problems.exact_op else problems.max_op)
-    trial = draw_problems(source, lanes.astype(np.uint32), 0 * lanes, ops, np.int32(_TRIAL_ROUNDS))
-    found = np.asarray(trial.found)
+    trial = find_cores(source, lanes.astype(np.uint32), 0 * lanes, ops, np.int32(_TRIAL_ROUNDS))
+    found = np.asarray(trial[-1])
     for op in np.unique(ops):
         if found[ops == op].mean() < 0.1:
             raise problems.out_of_reach(op)

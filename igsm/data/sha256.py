@@ -24,20 +24,17 @@ def _rotations(word: Array, *counts: int) -> Array:
 
 
 def _compress(state: Array, block: Array) -> Array:
-    def extend(turn: Array, words: Array) -> Array:
-        early, late = words[turn - 15], words[turn - 2]
-        mixed = (_rotations(early, 7, 18) ^ early >> 3) + (_rotations(late, 17, 19) ^ late >> 10)
-        return words.at[turn].set(words[turn - 16] + words[turn - 7] + mixed)
-
-    def mix(registers: tuple[Array, ...], word: Array) -> tuple[tuple[Array, ...], None]:
-        a, b, c, d, e, f, g, h = registers
-        first = h + _rotations(e, 6, 11, 25) + (e & f ^ ~e & g) + word
+    # The 8 registers and the next 16 words of the schedule are one array: one kernel a round.
+    def mix(rows: Array, constant: Array) -> tuple[Array, None]:
+        a, b, c, d, e, f, g, h = rows[:8]
+        first = h + _rotations(e, 6, 11, 25) + (e & f ^ ~e & g) + rows[8] + constant
         second = _rotations(a, 2, 13, 22) + (a & b ^ a & c ^ b & c)
-        return (first + second, a, b, c, d + first, e, f, g), None
+        early, late = rows[9], rows[22]
+        spread = (_rotations(early, 7, 18) ^ early >> 3) + (_rotations(late, 17, 19) ^ late >> 10)
+        registers = jnp.stack([first + second, a, b, c, d + first, e, f, g])
+        return jnp.concatenate([registers, rows[9:], (rows[8] + rows[17] + spread)[None]]), None
 
-    words = lax.fori_loop(16, 64, extend, jnp.pad(block, ((0, 48), (0, 0))))
-    registers, _ = lax.scan(mix, tuple(state), words + _ROUND_CONSTANTS[:, None])
-    return state + jnp.stack(registers)
+    return state + lax.scan(mix, jnp.concatenate([state, block]), _ROUND_CONSTANTS)[0][:8]
 
 
 def sha256(messages: Array, lengths: Array) -> Array:

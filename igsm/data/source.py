@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 from typing import Any
 
 import jax
@@ -30,10 +31,12 @@ class Capacity:
     def covering(*sets: ProblemSet) -> "Capacity":
         """One capacity for several sets, so that they share one compiled generator."""
         rate = max(each.retry_rate for each in sets)
+        # Rounded up, so that nearby sizes share a program too.
+        op = min(MAX_OP, math.ceil(max(each.max_op for each in sets) / 8) * 8)
         return Capacity(
-            op=max(each.max_op for each in sets),
+            op=op,
             ip=max(each.max_ip for each in sets),
-            solution=max(each.longest_solution for each in sets),
+            solution=max(op, *(each.longest_solution for each in sets)),
             reask=any(each.reask for each in sets),
             retries=min(72, most_retries(rate, sentences=1)),
         )

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -137,8 +138,16 @@ def pieces_of(style: Style, problems: Problems) -> tuple[Array, np.ndarray]:
 def tokens_of(style: Style, problems: Problems, width: int) -> tuple[Array, Array]:
     """Token ids [lanes, width], padded with the end marker, and the lengths before any cut."""
     words = vocabulary(style.world)
-    tokens, lengths = concatenate(words.table, pieces_of(style, problems)[0], width)
-    return jnp.where(jnp.arange(width) < lengths[:, None], tokens.T, words.end), lengths
+    pieces = pieces_of(style, problems)[0]
+
+    def spell_block(block: Array) -> tuple[Array, Array]:
+        tokens, lengths = concatenate(words.table, block, width)
+        return jnp.where(jnp.arange(width) < lengths[:, None], tokens.T, words.end), lengths
+
+    # A few lanes at a time stay in a CPU's cache, which the transposition needs.
+    blocks = pieces.reshape(len(pieces), -1, math.gcd(pieces.shape[1], 32)).swapaxes(0, 1)
+    tokens, lengths = jax.lax.map(spell_block, blocks)
+    return tokens.reshape(-1, width), lengths.ravel()
 
 
 def longest_mention(world: World) -> int:
