@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import pairwise, permutations
 from typing import Any
 
 from igsm.checking.statements import Statement, read_question, read_statements
@@ -64,7 +65,8 @@ def parse_problem(record: Mapping[str, Any]) -> ParsedProblem:
         raise UserError("a record is a JSON object, with `problem`, `question` and `layers`")
     statements = read_statements(_text(record, "problem"))
     question = read_question(_text(record, "question"))
-    layers, modulus = _layers(record), _modulus(record)
+    layers = _top_first(_layers(record), {statement.name for statement in statements})
+    modulus = _modulus(record)
     parameters = _parameters(layers, statements, modulus)
     if question not in parameters:
         raise UserError(f"the question asks for {excerpt(question)}, which `layers` lacks")
@@ -108,6 +110,22 @@ def _name(name: object) -> str:
     if not tidied or ";" in tidied or "=" in tidied:
         raise UserError(f"`layers` has {excerpt(name)}; a name is text without ';' or '='")
     return tidied
+
+
+def _top_first(layers: dict[str, list[str]], edges: set[str]) -> dict[str, list[str]]:
+    """Restores the order of layers from their edges, since many JSON tools sort keys."""
+
+    def joined(upper: str, lower: str) -> bool:
+        return any(f"{a}'s {b}" in edges for a in layers[upper] for b in layers[lower])
+
+    if all(joined(*pair) for pair in pairwise(layers)):
+        return layers
+    below = dict(pair for pair in permutations(layers, 2) if joined(*pair))
+    chain = [category for category in layers if category not in below.values()][:1]
+    while chain and chain[-1] in below:
+        chain.append(below.pop(chain[-1]))
+    # Where the edges do not settle it, the order given stands.
+    return {name: layers[name] for name in chain} if sorted(chain) == sorted(layers) else layers
 
 
 def _parameters(

@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import pytest
 
 from igsm.checking import Kind, check, infer_layers, parse_problem
@@ -45,6 +47,12 @@ def test_values_inputs_and_kinds():
     assert (problem.question, problem.op) == ("Den's Animal", SOLUTION.count(";"))
 
 
+def test_layers_whose_keys_were_reordered():
+    for layers in permutations(RECORD["layers"].items()):
+        problem = parse_problem(RECORD | {"layers": dict(layers)})
+        assert (list(problem.layers), problem.answer) == (["Park", "Enclosure", "Animal"], 15)
+
+
 def edited(old, new):
     assert old in RECORD["problem"]
     return {"problem": RECORD["problem"].replace(old, new, 1)}
@@ -60,7 +68,7 @@ def edited(old, new):
         ({"layers": None}, "`layers`"),
         ({"layers": {"Park": "Zoo", "Enclosure": []}}, "list of items under 'Park'"),
         ({"layers": {"Park": [3], "Enclosure": []}}, "has 3"),
-        ({"layers": dict(reversed(RECORD["layers"].items()))}, "top layer first"),
+        (edited("Pond's Eel equals", "Zoo's Eel equals"), "not a pair of items from adjacent"),
         ({"layers": RECORD["layers"] | {"Park": ["Zoo", "Zoo"]}}, "names two parameters"),
         ({"modulus": "23"}, "`modulus`"),
         ({"modulus": True}, "`modulus`"),
