@@ -34,6 +34,7 @@ def get_config() -> ConfigDict:
                 "dropout": 0.0,
                 "dtype": "bfloat16",  # of the computation; the weights are float32
                 "remat": False,  # recompute each block in the backward pass, to save memory
+                "unroll": False,  # no scan over layers: faster on a CPU, slower to compile
                 "attention": "auto",  # or "plain", "cudnn", "splash"
             },
             "train": {
@@ -60,6 +61,38 @@ def get_config() -> ConfigDict:
                 "peak_flops": 0.0,  # of one device; 0 looks it up
             },
             "mesh": {"fsdp": 1},
-            "eval": {"seed": 0},
+            "eval": {
+                "seed": 0,  # apart from `seed`, so that all runs meet the same problems
+                "context": 2_048,
+                "problems": 4_096,  # in each set
+                "ops": (20, 21, 22, 23),  # besides op<=max_op and op=max_op
+                "reask_ops": (20,),
+                "splits": ("test",),
+                "decoders": ("greedy", "beam"),  # and "sample"
+                "temperature": 1.0,
+                "beams": 4,
+                "rows_per_device": 32,
+                "monitor_problems": 256,  # solved every train.eval_every steps
+            },
+            "probe": {
+                "names": ("nece", "dep", "known", "value", "can_next", "nece_next"),
+                "ops": (20, 21, 22, 23),  # besides op<=max_op and op=max_op
+                "splits": ("test",),
+                "test_samples": 4_096,  # at least, in each cell
+                "samples_per_problem": 10,
+                "batch_size": 256,  # samples
+                "steps": 100_000,
+                "learning_rate": 0.002,
+                "weight_decay": 0.01,
+                "rank": 8,
+                "checkpoint_every": 1_000,
+                "linear_samples": 200_000,
+                "layers": (),  # counted from 1; none is all
+                "layer_method": "v-probe",  # or "linear"
+                "layer_ops": (20,),  # besides op=max_op
+                "max_distance": 8,
+                "per_distance": 1_000,
+                "search_problems": 200_000,  # where the search for rare samples ends
+            },
         }
     )

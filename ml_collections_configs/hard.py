@@ -13,4 +13,6 @@ def get_config() -> ConfigDict:
     config.train.steps = 200_000
     config.train.batch_size = 256
     config.train.weight_decay = 0.03
+    config.eval.update(ops=(28, 29, 30, 31, 32), reask_ops=(28,))
+    config.probe.update(ops=(28, 29, 30, 31, 32), layer_ops=(28,), batch_size=128)
     return config

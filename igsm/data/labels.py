@@ -23,6 +23,7 @@ class Facts(NamedTuple):
     value: Array  # -1 if not needed
     inputs: Array  # [problems, slots, slots]: the second is a direct input of the first
     depends: Array  # the same, through any chain
+    modulus: Array  # [problems]
 
     def known(self, steps: Array) -> Array:
         """After that many sentences of the solution. For one problem, `steps` is a scalar."""
@@ -45,7 +46,7 @@ def _distances(inputs: BitSet, question: Array) -> Array:
 
 
 @jax.jit
-def facts_of(problems: Problems) -> Facts:
+def facts_of(problems: Problems, modulus: int) -> Facts:
     structure, operations = problems.structure, problems.operations
     slots = every_slot(len(problems.found))
     inputs = direct_inputs(problems.sentences, structure.edges)
@@ -62,4 +63,5 @@ def facts_of(problems: Problems) -> Facts:
         value=jnp.where(needed, at(problems.values.result, closing), -1).T,
         inputs=inputs.map(jnp.transpose).dense(),
         depends=all_dependencies(inputs).map(jnp.transpose).dense(),
+        modulus=jnp.full_like(problems.bucket, modulus),
     )

@@ -43,7 +43,7 @@ def chunks(
         raise UserError(f"start and count must not be negative, nor together pass {MAX_INDEX}")
     source = Source.create(problems, seed, stream, capacity)
     check_reach(problems, capacity)
-    style, width = Style.of(problems), longest_problem(problems)
+    style, width = Style.of(problems), longest_problem(problems, capacity)
 
     def draw(first: int) -> Chunk:
         indices = range(first, min(first + CHUNK, start + count))
@@ -96,7 +96,7 @@ def _labels(facts: Facts, names: dict[int, str]) -> Record:
 
 def records_of(world: World, chunk: Chunk, labels: bool = False) -> Iterator[Record]:
     problems: Problems = jax.device_get(chunk.problems)
-    facts = jax.device_get(facts_of(chunk.problems)) if labels else None
+    facts = jax.device_get(facts_of(chunk.problems, world.modulus)) if labels else None
     words = vocabulary(world)
     for lane, index in enumerate(chunk.indices):
         parts = _PARTS.fullmatch(words.decode(chunk.tokens[lane, : chunk.lengths[lane]].tolist()))

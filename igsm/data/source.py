@@ -15,6 +15,7 @@ from igsm.errors import UserError
 
 MAX_INDEX = 2**32
 _NEGLIGIBLE = 2.0**-40
+_MOST_PARAMETERS = 72
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,18 +29,16 @@ class Capacity:
     retries: int  # before one sentence
 
     @staticmethod
-    def covering(*sets: ProblemSet) -> "Capacity":
-        """One capacity for several sets, so that they share one compiled generator."""
-        rate = max(each.retry_rate for each in sets)
-        # Rounded up, so that nearby sizes share a program too.
-        op = min(MAX_OP, math.ceil(max(each.max_op for each in sets) / 8) * 8)
-        return Capacity(
-            op=op,
-            ip=max(each.max_ip for each in sets),
-            solution=max(op, *(each.longest_solution for each in sets)),
-            reask=any(each.reask for each in sets),
-            retries=min(72, most_retries(rate, sentences=1)),
-        )
+    def rounded(op: int) -> int:
+        """Nearby sizes share a compiled program."""
+        return min(MAX_OP, math.ceil(op / 8) * 8)
+
+    @staticmethod
+    def covering(problems: ProblemSet) -> "Capacity":
+        op = Capacity.rounded(problems.max_op)
+        retries = min(_MOST_PARAMETERS, most_retries(problems.retry_rate, sentences=1))
+        solution = max(op, problems.longest_solution)
+        return Capacity(op, problems.max_ip, solution, problems.reask, retries)
 
 
 def most_retries(rate: float, sentences: int) -> int:

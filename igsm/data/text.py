@@ -18,7 +18,7 @@ from igsm.data.phrasebook import phrasebook, piece
 from igsm.data.pieces import EMPTY, MAX_LENGTH, concatenate
 from igsm.data.problems import Problems
 from igsm.data.settings import ProblemSet, Style, World
-from igsm.data.source import most_retries
+from igsm.data.source import Capacity, most_retries
 from igsm.data.structure import Names
 from igsm.data.vocabulary import vocabulary
 from igsm.data.wording import Phrase
@@ -155,8 +155,9 @@ def longest_mention(world: World) -> int:
     return int(lengths[book.owners :].max() + lengths[book.names : book.owners].max(initial=0))
 
 
-def longest_problem(problems: ProblemSet) -> int:
+def longest_problem(problems: ProblemSet, capacity: Capacity | None = None) -> int:
     """A number of tokens that holds any problem of the set."""
+    capacity = capacity or Capacity.covering(problems)
     book = phrasebook(problems.world)
     lengths = vocabulary(problems.world).table.spans >> 16
     name = longest_mention(problems.world)
@@ -170,6 +171,6 @@ def longest_problem(problems: ProblemSet) -> int:
     question = length(Phrase.HOW_MANY, Phrase.DOES, Phrase.HAVE) + name
     opening = length(Phrase.DEFINE, Phrase.AS) + name
     operation = opening + length(Phrase.SO, Phrase.FULL_STOP) + 12
-    retries = most_retries(problems.retry_rate, problems.longest_solution)
-    total = problems.max_ip * sentence + question + problems.longest_solution * operation
+    retries = most_retries(problems.retry_rate, capacity.solution)
+    total = capacity.ip * sentence + question + capacity.solution * operation
     return min(total + retries * (opening + length(Phrase.BACK)) + 5, MAX_LENGTH)

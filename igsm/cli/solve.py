@@ -1,0 +1,54 @@
+"""`igsm solve`: a run's model solves one problem, typed or drawn by index."""
+
+import sys
+from collections.abc import Sequence
+
+from igsm.cli import flags
+from igsm.cli.main import Parser
+from igsm.cli.tables import worked_problem
+from igsm.compilation import cache_compilations
+from igsm.evaluation.decoding import Decoder
+from igsm.evaluation.settings import exact_sets, plain_set, validate_eval
+from igsm.evaluation.subject import draw, solver
+from igsm.evaluation.typed import read_typed
+from igsm.evaluator import evaluation_config
+from igsm.runs.mesh import make_mesh
+from igsm.runs.run import Run
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = Parser("solve")
+    parser.add_argument("--workdir", required=True, help="the run directory")
+    parser.add_argument("--step", type=int, help="of the checkpoint (default: the newest)")
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("problem", nargs="?", help="its sentences and question, or - for stdin")
+    which.add_argument("--index", type=int, help="a problem of the evaluation, by its index")
+    parser.add_argument("--op", type=int, help="with --index: from the set with exactly this op")
+    parser.add_argument("--split", default="test", help="with --index (default: test)")
+    parser.add_argument("--decoder", default="greedy", help="greedy (default), sample or beam")
+    args, overrides = flags.parse_with_overrides(parser, argv)
+
+    run = Run.open(args.workdir)
+    config = evaluation_config(run, {"eval.rows_per_device": 1, **overrides})
+    validate_eval(config)
+    decoder = Decoder(args.decoder, config.eval.temperature, config.eval.beams)
+    problems = plain_set(config, args.split)
+    if args.op is not None:
+        (problems,) = exact_sets(config, [args.op], [args.split])
+    if args.index is None:
+        text = (
+            sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+            if args.problem == "-"
+            else args.problem
+        )
+        record, prompt = read_typed(text, problems)
+
+    cache_compilations()
+    mesh = make_mesh(config.mesh.fsdp)
+    solving = solver(config, run.load(mesh, args.step).model, mesh, decoder)
+    if args.index is None:
+        (solution,) = solving.solve([record], [prompt])
+    else:
+        (solution,) = solving.solve_chunk(next(draw(config, problems, 1, start=args.index)))
+    print(worked_problem(solution.record))
+    return 0

@@ -1,0 +1,81 @@
+"""Has a model solve problems, and grades what it wrote."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from igsm.checking import Verdict, check
+from igsm.data import World
+from igsm.data.records import Chunk, Record, records_of
+from igsm.data.vocabulary import vocabulary
+from igsm.data.wording import Phrase
+from igsm.evaluation.decoding import Decoder, Texts, decode
+from igsm.runs.mesh import batch_sharding, place
+from models import Transformer
+
+
+class Solution(NamedTuple):
+    record: Record  # the problem's, with `output` and `cut_off`, as `igsm check` reads them
+    verdict: Verdict
+    tokens: np.ndarray  # the prompt and the output
+
+
+@dataclasses.dataclass(frozen=True)
+class Solver:
+    """All processes must make the same calls, and all get the same solutions."""
+
+    model: Transformer
+    mesh: Mesh
+    world: World
+    context: int
+    rows_per_device: int
+    decoder: Decoder = Decoder()  # noqa: RUF009 - frozen
+    seed: int = 0
+
+    def solve_chunk(self, chunk: Chunk) -> list[Solution]:
+        words = vocabulary(self.world)
+        ends = (chunk.tokens == words.id(Phrase.SOLUTION)).argmax(1) + 1
+        prompts = [np.r_[words.end, row[:end]] for row, end in zip(chunk.tokens, ends, strict=True)]
+        return self.solve(list(records_of(self.world, chunk)), prompts)
+
+    def solve(self, records: Sequence[Record], prompts: Sequence[np.ndarray]) -> list[Solution]:
+        # A batch lasts as long as its longest row, so like goes with like.
+        order = sorted(
+            range(len(records)), key=lambda i: (records[i].get("op", 0), len(prompts[i]))
+        )
+        texts = dict(zip(order, self._continue([prompts[i] for i in order]), strict=True))
+        return [self._grade(each, len(prompts[i]), texts[i]) for i, each in enumerate(records)]
+
+    def _continue(self, prompts: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        size, end = self.rows_per_device * self.mesh.size, vocabulary(self.world).end
+        for start in range(0, len(prompts), size):
+            batch = prompts[start : start + size]
+            texts = Texts(np.zeros((size, self.context), np.int32), np.zeros(size, np.int32))  # type: ignore[arg-type]
+            seeds = np.zeros((size, 2), np.uint32)
+            for row, prompt in enumerate(batch):
+                fitting = prompt[: self.context].astype("<i4")
+                texts.tokens[row, : len(fitting)], texts.lengths[row] = fitting, len(fitting)
+                # Samples follow the problem, not its place in a batch.
+                digest = hashlib.sha256(str(self.seed).encode() + fitting.tobytes()).digest()
+                seeds[row] = np.frombuffer(digest[:8], "<u4")
+            placed = place((texts, seeds), batch_sharding(self.mesh))
+            tokens, lengths = jax.device_get(
+                decode(self.model, *placed, self.decoder, end, self.mesh)
+            )
+            yield from (tokens[row, : lengths[row]] for row in range(len(batch)))
+
+    def _grade(self, record: Record, prompt_length: int, tokens: np.ndarray) -> Solution:
+        words = vocabulary(self.world)
+        written = tokens[prompt_length:].tolist()
+        cut_off = written[-1:] != [words.end]
+        output = words.decode(written).removesuffix(Phrase.END)
+        if not cut_off and Phrase.ANSWER not in output:
+            output += Phrase.END  # a solution without its answer is malformed
+        output = output.replace(Phrase.ANSWER, " Answer:").strip()
+        record = record | {"output": output, "cut_off": cut_off}
+        return Solution(record, check(record, output), tokens)

@@ -1,0 +1,157 @@
+"""Plain linear probes: heads for every layer and task, fitted on states computed once.
+
+Samples come a block at a time, and each block is passed over several times and then dropped, so
+memory does not grow with their number. Whitening, which is linear, makes few passes enough.
+"""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+from jax.sharding import Mesh
+
+from igsm.data.reach import CHUNK
+from igsm.evaluation.subject import Subject
+from igsm.probing import streams
+from igsm.probing.features import features
+from igsm.probing.samples import Samples
+from igsm.probing.scoring import Reader
+from igsm.probing.store import Store
+from igsm.probing.tasks import Probe
+from igsm.runs.mesh import replicated
+from models import Transformer
+
+KEYS = ("linear_samples",)
+_STEPS_PER_BLOCK, _BATCH, _RATE = 400, 256, 0.02
+_RIDGE = 1e-4  # keeps whitening from blowing up directions that hold only rounding error
+_einsum = functools.partial(jnp.einsum, precision="highest")
+
+
+class Block(NamedTuple):
+    states_LND: Array
+    labels_NP: Array
+    valid_N: Array
+
+
+class Heads(NamedTuple):
+    weights_LDPC: Array
+    bias_LPC: Array
+
+
+class State(NamedTuple):
+    mean_LD: Array
+    whitening_LDD: Array
+    heads: Heads
+    moments: optax.ScaleByAdamState
+
+    def whiten(self, states_LND: Array) -> Array:
+        return _einsum("lnd,lde->lne", states_LND - self.mean_LD[:, None], self.whitening_LDD)
+
+
+def first_state(layers: int, width: int, probes: int, classes: int) -> State:
+    heads = Heads(jnp.zeros((layers, width, probes, classes)), jnp.zeros((layers, probes, classes)))
+    moments = optax.scale_by_adam().init(heads)
+    return State(jnp.zeros((layers, width)), jnp.zeros((layers, width, width)), heads, moments)
+
+
+def with_whitening(state: State, block: Block) -> State:
+    means, matrices = [], []
+    for states_ND in np.asarray(block.states_LND):
+        kept = states_ND[block.valid_N].astype(np.float64)
+        variances, axes = np.linalg.eigh(np.cov(kept.T, bias=True))
+        means.append(kept.mean(0))
+        matrices.append(axes / np.sqrt(variances + _RIDGE) @ axes.T)
+    return state._replace(
+        mean_LD=jnp.array(np.stack(means)), whitening_LDD=jnp.array(np.stack(matrices))
+    )
+
+
+def _logits(heads: Heads, white_LND: Array) -> Array:
+    return _einsum("lnd,ldpc->lnpc", white_LND, heads.weights_LDPC) + heads.bias_LPC[:, None]
+
+
+@jax.jit
+def fit_block(state: State, block: Block, number: int, blocks: int) -> State:
+    """Adam on block `number` of `blocks`, at a rate that falls linearly to 0 over all of them."""
+    white_LND = state.whiten(block.states_LND)
+    rows = jnp.flatnonzero(block.valid_N, size=len(block.valid_N))
+    shape = (_STEPS_PER_BLOCK, _BATCH)
+    rows = rows[jax.random.randint(jax.random.key(number), shape, 0, block.valid_N.sum())]
+    rates = _RATE * (1 - (number + jnp.arange(_STEPS_PER_BLOCK) / _STEPS_PER_BLOCK) / blocks)
+
+    def loss(heads: Heads, rows: Array) -> Array:
+        logits = _logits(heads, white_LND[:, rows])
+        return optax.softmax_cross_entropy(
+            logits, jax.nn.one_hot(block.labels_NP[rows], logits.shape[-1])
+        ).sum()
+
+    def step(state: State, batch: tuple[Array, Array]) -> tuple[State, None]:
+        rows, rate = batch
+        gradient = jax.grad(loss)(state.heads, rows)
+        direction, moments = optax.scale_by_adam().update(gradient, state.moments)
+        heads = optax.tree.add_scale(state.heads, -rate, direction)
+        return state._replace(heads=heads, moments=moments), None
+
+    return lax.scan(step, state, (rows, rates))[0]
+
+
+@jax.jit
+def predict(state: State, states_LND: Array) -> Array:
+    return _logits(state.heads, state.whiten(states_LND)).argmax(-1)
+
+
+@functools.partial(jax.jit, static_argnames="mesh")
+def _states(model: Transformer, samples: Samples, mesh: Mesh) -> Array:
+    states_LBSD = features(model, samples, model.config.layers)
+    states_LND = states_LBSD.reshape(len(states_LBSD), -1, states_LBSD.shape[-1])
+    return lax.with_sharding_constraint(states_LND, replicated(mesh))
+
+
+def _block(subject: Subject, model: Transformer, samples: Samples, size: int) -> Block:
+    """The valid samples' states first, then zeros up to `size`, so that all blocks are alike."""
+    shape = model.config
+    states = np.zeros((shape.layers, size, shape.width), np.float32)
+    labels, filled = np.zeros((size, samples.labels.shape[-1]), np.int32), 0
+    for batch in streams.batches(subject.config, samples, subject.mesh):
+        own = jax.device_get(_states(model, streams.on_mesh(batch, subject.mesh), subject.mesh))
+        places = slice(filled, filled + batch.valid.sum())
+        states[:, places], labels[places] = own[:, batch.valid.ravel()], batch.labels[batch.valid]
+        filled = places.stop
+    return Block(states, labels, np.arange(size) < filled)  # type: ignore[arg-type]
+
+
+def fit(subject: Subject, model: Transformer, probes: Sequence[Probe], store: Store) -> State:
+    config, shape = subject.config, model.config
+    wanted = math.ceil(config.probe.linear_samples / config.probe.samples_per_problem)
+    blocks = math.ceil(wanted / CHUNK)
+    problems = math.ceil(wanted / blocks)
+    classes = max(probe.classes for probe in probes)
+    done, state = store.load(first_state(shape.layers, shape.width, len(probes), classes))
+    for number in range(done, blocks):
+        samples = streams.fitting_samples(config, probes, number * problems, problems)
+        block = _block(subject, model, samples, problems * config.probe.samples_per_problem)
+        state = fit_block(state if number else with_whitening(state, block), block, number, blocks)
+        store.save(number + 1, state)
+    return jax.device_put(state)
+
+
+def reader(
+    subject: Subject,
+    model: Transformer,
+    probes: Sequence[Probe],
+    layers: Sequence[int],
+    settings: Mapping[str, Any],
+) -> Reader:
+    state = fit(subject, model, probes, Store(subject, settings))
+
+    def read(batch: Samples) -> np.ndarray:
+        guesses = predict(state, jax.device_get(_states(model, batch, subject.mesh)))
+        return np.asarray(guesses).reshape(-1, *batch.labels.shape)[np.subtract(layers, 1)]
+
+    return read

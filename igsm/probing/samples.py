@@ -1,0 +1,94 @@
+"""A problem's samples as one sequence: its text once, then each sample's own few tokens."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from igsm.data.phrasebook import piece
+from igsm.data.pieces import EMPTY, Layout, concatenate
+from igsm.data.settings import Style
+from igsm.data.structure import Names
+from igsm.data.text import longest_mention, mention
+from igsm.data.vocabulary import vocabulary
+from igsm.data.wording import Phrase
+from igsm.probing.queries import Labelled
+
+
+class Samples(NamedTuple):
+    tokens: Array  # [problems, width]
+    shared: Array  # [problems]: how many of the tokens are text
+    cuts: Array  # [problems, samples]: how much of the text each sample sees
+    ends: Array  # [problems, samples]: just past each sample's own tokens
+    valid: Array
+    labels: Array  # [problems, samples, probes]
+
+    def select(self, rows: np.ndarray | slice) -> "Samples":
+        return Samples(*(field[rows] for field in self))
+
+
+def _cuts(style: Style, place: str, text: Array, steps: Array) -> Array:
+    words = vocabulary(style.world)
+    places = jnp.arange(text.shape[1])
+    marker = (text == words.id(Phrase.SOLUTION)).argmax(1, keepdims=True)
+    stops = text == words.id(Phrase.FULL_STOP)
+    if place == "solution":
+        stops &= (places > marker) & (jnp.roll(text, 1, axis=1) != words.encode(Phrase.BACK)[0])
+        after_sentence = (stops.cumsum(1)[:, None] < steps[..., None]).sum(-1) + 1
+        return jnp.where(steps == 0, marker + 1, after_sentence)
+    if place == "problem" and style.format == "pq":
+        marker = jnp.where(stops & (places < marker), places + 1, 0).max(1, keepdims=True)
+    return jnp.broadcast_to(marker, steps.shape)
+
+
+@functools.partial(jax.jit, static_argnames=("style", "place", "pair"))
+def assemble(
+    style: Style, place: str, pair: bool, names: Names, tokens: Array, drawn: Labelled
+) -> Samples:
+    """`tokens[problems, width]` are whole problems, with the true solutions or a model's."""
+    world, (queries, valid, labels) = style.world, drawn
+    words = vocabulary(world)
+    text = jnp.pad(tokens, ((0, 0), (1, 0)), constant_values=words.end)
+    cuts = jnp.where(valid, _cuts(style, place, text, queries.steps), 0)
+    shared = cuts.max(1)
+
+    parts = [piece(Phrase.PROBE_START), *mention(world, names, queries.a.T)]
+    if pair:
+        parts += [piece(Phrase.PROBE_MID), *mention(world, names, queries.b.T)]
+    parts.append(piece(Phrase.PROBE_END))
+    pieces = jnp.stack([jnp.where(valid.T, part, EMPTY) for part in parts], 1).reshape(
+        -1, len(text)
+    )
+    width = valid.shape[1] * ((1 + pair) * (longest_mention(world) + 1) + 1)
+    own, _ = concatenate(words.table, pieces, width)
+    ends = shared[:, None] + Layout.of(words.table, pieces).offsets[len(parts) - 1 :: len(parts)].T
+
+    past_text = jnp.arange(text.shape[1] + width) - shared[:, None]
+    appended = jnp.take_along_axis(own.T, jnp.clip(past_text, 0, width - 1), axis=1)
+    tokens = jnp.where(past_text < 0, jnp.pad(text, ((0, 0), (0, width))), appended)
+    return Samples(tokens, shared, cuts, ends + valid, valid, labels)
+
+
+def padded_width(length: int) -> int:
+    """Few widths, so few compiled programs: multiples of 64, and coarser past 512."""
+    unit = max(64, 2 ** (int(length - 1).bit_length() - 3))
+    return -(-int(length) // unit) * unit
+
+
+def in_batches(samples: Samples, problems: int, multiple: int) -> Iterator[Samples]:
+    """Batches of `problems` of like length, filled up with empty ones to a `multiple`."""
+    lengths = np.where(samples.valid.any(1), samples.ends[:, -1], 0)
+    order = np.argsort(lengths, kind="stable")[np.count_nonzero(lengths == 0) :]
+    size = -(-problems // multiple) * multiple
+    for start in range(0, len(order), problems):
+        rows = order[start : start + problems]
+        tokens, *fields = samples.select(rows)
+        width, missing = padded_width(lengths[rows].max()), (0, size - len(rows))
+        tokens = np.pad(tokens[:, :width], (missing, (0, max(0, width - tokens.shape[1]))))
+        yield Samples(
+            tokens, *(np.pad(each, [missing] + [(0, 0)] * (each.ndim - 1)) for each in fields)
+        )

@@ -1,0 +1,57 @@
+"""Result lines in `eval/STEP/TASK.jsonl`: computed a cell at a time, and reused on a match."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from etils import epath
+
+from igsm.errors import UserError
+from igsm.runs.files import write_atomically
+from igsm.runs.runtime import on_main
+
+Line = dict[str, Any]
+
+
+def fingerprint(settings: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def read_lines(path: epath.Path) -> list[Line]:
+    """The file's JSON lines, or none if it does not exist."""
+    if not path.exists():
+        return []
+    try:
+        return [json.loads(line) for line in path.read_text().splitlines() if line.strip()]
+    except ValueError as error:
+        raise UserError(f"{path} has a line that is not JSON; remove that line") from error
+
+
+def write_lines(path: epath.Path, lines: list[Line]) -> None:
+    write_atomically(path, "".join(json.dumps(line) + "\n" for line in lines))
+
+
+def cell(
+    path: epath.Path,
+    name: str,
+    checkpoint: str,
+    settings: Mapping[str, Any],
+    compute: Callable[[], list[Line]],
+) -> list[Line]:
+    """The lines of one cell, computed unless the file has them. All processes must call it.
+
+    New lines replace those of the same name, and any from another checkpoint. The `settings`
+    hash leaves the checkpoint out, so equal hashes in two runs mean comparable figures.
+    """
+    stamp = {"cell": name, "checkpoint": checkpoint, "settings": fingerprint(settings)}
+    if found := on_main(lambda: [old for old in read_lines(path) if stamp.items() <= old.items()]):
+        return found
+    lines = [line | stamp for line in compute()]
+
+    def store() -> None:
+        same_model = (old for old in read_lines(path) if old.get("checkpoint") == checkpoint)
+        write_lines(path, [old for old in same_model if old.get("cell") != name] + lines)
+
+    on_main(store)
+    return lines
