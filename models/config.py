@@ -17,6 +17,7 @@ class ModelConfig:
     dropout: float = 0.0  # on the embeddings and on each block's two outputs
     dtype: str = "float32"  # of matrix products; weights and the residual stream are float32
     remat: bool = False  # recompute each block in the backward pass
+    unroll: bool = False  # no scan over layers: faster on a CPU, slower to compile
     attention: str = "auto"  # the kernel for causal attention; "auto" goes by the platform
 
     def __post_init__(self) -> None:

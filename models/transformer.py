@@ -1,6 +1,7 @@
 """The transformer. It is a pytree of its weights: pass it through plain `jax.jit`."""
 
 import functools
+import operator
 from typing import NamedTuple
 
 import jax
@@ -32,12 +33,20 @@ def _dropout(x: jax.Array, rate: float, key: jax.Array | None, site: int) -> jax
     return jnp.where(kept, x / (1 - rate), 0)
 
 
+class _Linear(nnx.Linear):
+    """Flattens its input first, which spares a CPU two slow transpositions in the gradient."""
+
+    def __call__(self, inputs: jax.Array, out_sharding: None = None) -> jax.Array:
+        flat = super().__call__(inputs.reshape(-1, inputs.shape[-1]))
+        return flat.reshape(*inputs.shape[:-1], -1)
+
+
 class Block(nnx.Module):
     """One pre-norm layer, in two halves. The caller attends between them."""
 
     def __init__(self, config: ModelConfig, key: jax.Array) -> None:
         rngs, width = nnx.Rngs(key), config.width
-        linear = functools.partial(nnx.Linear, dtype=jnp.dtype(config.dtype), rngs=rngs)
+        linear = functools.partial(_Linear, dtype=jnp.dtype(config.dtype), rngs=rngs)
         reads = nnx.initializers.normal(_INIT_SCALE)
         # GPT-2 shrinks whatever writes to the residual stream.
         writes = nnx.initializers.normal(_INIT_SCALE / (2 * config.layers) ** 0.5)
@@ -130,11 +139,13 @@ class Transformer(nnx.Module):
         at: jax.Array | int,
         mask_BTS: jax.Array,
     ) -> tuple[jax.Array, Cache]:
-        """Reads more tokens into the cache's slots `at` to `at + T`, which must exist.
+        """Reads more tokens into the cache's slots `at` to `at + T`; `at` may differ by row.
 
         Returns their states [B, T, D] after the last layer, for `logits`, and the cache.
         """
         cos, sin = self._rotation(positions_BT)
+        rows_B1 = jnp.arange(len(tokens_BT))[:, None]
+        slots_BT = jnp.reshape(at, (-1, 1)) + jnp.arange(tokens_BT.shape[1])
 
         # The cache is carried, not scanned over, so that it is updated in place.
         def layer(
@@ -142,8 +153,10 @@ class Transformer(nnx.Module):
         ) -> tuple[tuple[jax.Array, Cache], None]:
             (x_BTD, cache), (index, block) = carry, numbered
             q, k, v = block.project(x_BTD, cos, sin)
-            keys = jax.lax.dynamic_update_slice(cache.keys_LBHSK, k[None], (index, 0, 0, at, 0))
-            values = jax.lax.dynamic_update_slice(cache.values_LBHSK, v[None], (index, 0, 0, at, 0))
+            keys, values = (
+                old.at[index, rows_B1, :, slots_BT].set(new.swapaxes(1, 2), unique_indices=True)
+                for old, new in zip(cache, (k, v), strict=True)
+            )
             attended = masked_attention(q, keys[index], values[index], mask_BTS)
             return (block.update(x_BTD, attended), Cache(keys, values)), None
 
@@ -181,7 +194,14 @@ class Transformer(nnx.Module):
             return x_BTD, x_BTD
 
         if self.config.remat:
-            layer = jax.checkpoint(layer, prevent_cse=False)
+            layer = jax.checkpoint(layer, prevent_cse=self.config.unroll)
         # From 1, since the embeddings' dropout takes number 0.
         numbers = 1 + jnp.arange(jax.tree.leaves(blocks)[0].shape[0])
-        return jax.lax.scan(layer, by_row(x_BTD), (numbers, blocks))
+        if not self.config.unroll or len(numbers) == 0:
+            return jax.lax.scan(layer, by_row(x_BTD), (numbers, blocks))
+        # Not scan's own `unroll`, which still stacks all that the backward pass needs.
+        states = [by_row(x_BTD)]
+        for index in range(len(numbers)):
+            numbered = jax.tree.map(operator.itemgetter(index), (numbers, blocks))
+            states.append(layer(states[-1], numbered)[0])
+        return states[-1], jnp.stack(states[1:])

@@ -18,6 +18,7 @@ from ml_collections_configs import base
 _HARMLESS_GROUPS = ("mesh", "eval", "probe")
 _HARMLESS_KEYS = (
     "model.remat",
+    "model.unroll",
     "model.attention",
     "train.microbatches",
     "train.stop_at",

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import dataclasses
+import importlib.util
 import itertools
 import json
 import logging
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 # A dead process is caught by its missing heartbeat, so a live one may take its time.
 _PATIENCE_MS = 24 * 3600 * 1000
+_ACCELERATOR_PACKAGES = ("jax_plugins", "libtpu")
 _exchanges = itertools.count()
 
 
@@ -51,7 +53,9 @@ class Cluster:
 @contextlib.contextmanager
 def started(cluster: Cluster) -> Iterator[None]:
     """Sets up JAX for a command. Enter it once, before anything touches a device."""
-    _keep_freed_memory()
+    # Asking for the devices would start JAX's threads, after which this comes too late.
+    if cluster.simulate_devices or not any(map(importlib.util.find_spec, _ACCELERATOR_PACKAGES)):
+        _keep_freed_memory()
     cache_compilations()
     if cluster.simulate_devices:
         jax.config.update("jax_platforms", "cpu")
@@ -124,7 +128,8 @@ def _join(cluster: Cluster) -> None:
 def _keep_freed_memory() -> None:
     """Stops glibc from returning each step's buffers to the kernel, to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 2**30)
-        mallopt(mmap_threshold, 2**30)
+        mallopt(mmap_max, 0)
+        mallopt(arena_max, 1)  # other arenas hold at most 64 MiB in one piece
