@@ -101,6 +101,10 @@ def evaluate(
     return {task: runners[task]() for task in tasks}
 
 
+def _wait() -> None:
+    time.sleep(_POLL_SECONDS)
+
+
 def evaluate_each(
     workdir: epath.PathLike,
     tasks: Sequence[str] = DEFAULT_TASKS,
@@ -123,7 +127,7 @@ def evaluate_each(
                     raise
                 logger.info("The trainer removed step %d before it was read", last)
         elif waiting:
-            time.sleep(_POLL_SECONDS)
+            _wait()
         else:
             on_main(run.find_step)  # names a run that has no checkpoint at all
             return

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+DEMO := runs/demo
+
+.PHONY: install demo test bench pins
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml $(wildcard constraints/*.txt)
+	$(PYTHON) -m venv $(VENV)
+	pins=constraints/$$($(BIN)/python -c 'import sys; print("3.11" if sys.version_info < (3, 12) else "3.12")').txt; \
+	$(BIN)/python -m pip install --quiet --constraint $$pins --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/python train.py --config=ml_collections_configs/tiny.py --workdir=$(DEMO)
+	$(BIN)/python eval.py --workdir=$(DEMO) --tasks=accuracy,linear,layers
+
+test: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+bench: install
+	$(BIN)/python benchmarks/generator.py
+	$(BIN)/python benchmarks/checker.py
+	$(BIN)/python benchmarks/probes.py
+
+# Needs uv.
+pins:
+	for version in 3.11 3.12; do \
+	  uv pip compile pyproject.toml --extra dev --python-version $$version --upgrade \
+	    --no-header --no-annotate --quiet --output-file constraints/$$version.txt; \
+	done

@@ -1,0 +1,109 @@
+import dataclasses
+import os
+import re
+
+import jax
+import numpy as np
+import pytest
+from tokenizers import Tokenizer
+
+from igsm.checking import check
+from igsm.data import ProblemSet, Vocabulary, World
+from igsm.data.problems import draw_problems
+from igsm.data.records import chunks, records_of
+from igsm.data.rows import Role, check_context, pack_rows
+from igsm.data.source import Source
+from igsm.data.text import tokens_of
+from igsm.data.wording import categories
+from igsm.errors import UserError
+from tests.support import LARGEST, SMALL_WORLD
+
+
+def test_the_names_follow_the_rules():
+    listed = categories(World())
+    names = [name for category, items in listed for name in (category, *items)]
+    assert [len(items) for _, items in listed] == [100] * 16
+    assert len(set(names)) == len(names)
+    assert all(re.fullmatch(r"[A-Z][a-zA-Z]+( [A-Za-z]{2,}){0,3}", name) for name in names)
+
+
+@pytest.mark.skipif(not os.environ.get("IGSM_TEST_DOWNLOADS"), reason="needs IGSM_TEST_DOWNLOADS=1")
+def test_tokens_are_gpt2s():
+    gpt2, ids = Tokenizer.from_pretrained("openai-community/gpt2").compile(), Vocabulary(World()).gpt2_ids
+    (chunk,) = chunks(ProblemSet(15, 20), 1024, capacity=LARGEST)
+    for row, length, record in zip(chunk.tokens, chunk.lengths, records_of(World(), chunk), strict=True):
+        posed, solution, answer = (
+            gpt2.encode(f" {text}").ids
+            for text in (f"{record['problem']} {record['question']}", record["solution"], record["answer"])
+        )
+        assert ids[row[:length]].tolist() == [222, *posed, 223, *solution, 224, *answer, 50256]
+
+
+def test_known_gpt2_ids():
+    words = Vocabulary(World())
+    ids = words.gpt2_ids[words.encode("<problem> The number of each<solution> Define as<answer><end>")]
+    assert ids.tolist() == [222, 383, 1271, 286, 1123, 223, 2896, 500, 355, 224, 50256]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "expected"),
+    [
+        ("word", " The| number| of| each| Old| Town|'s| Product| equals| 3"),
+        ("name", " The number of each| Old Town|'s| Product| equals| 3"),
+        ("parameter", " The number of each| Old Town's Product| equals| 3"),
+    ],
+)
+def test_coarser_tokens(tokens, expected):
+    words = Vocabulary(dataclasses.replace(SMALL_WORLD, tokens=tokens))
+    assert [words.tokens[i] for i in words.encode(expected.replace("|", ""))] == expected.split("|")
+
+
+@pytest.mark.parametrize(
+    ("problems", "capacity"), [(ProblemSet(15, 20), LARGEST), (ProblemSet(3, 4, world=SMALL_WORLD), None)]
+)
+def test_encoding_the_text_gives_the_tokens_back(problems, capacity):
+    words = Vocabulary(problems.world)
+    (chunk,) = chunks(problems, 200, capacity=capacity)
+    for row, length, record in zip(chunk.tokens, chunk.lengths, records_of(problems.world, chunk), strict=True):
+        text = "<problem> {problem} {question}<solution> {solution}<answer> {answer}<end>".format(**record)
+        assert words.encode(text) == row[:length].tolist()
+        assert set(row[length:]) == {words.end}
+        assert check(record, record["solution"]).correct
+
+
+def test_an_unknown_word_is_named():
+    with pytest.raises(UserError, match="'Wombatarium' is not in"):
+        Vocabulary(SMALL_WORLD).encode(" The number of each Old Town's Wombatarium equals 3.")
+
+
+def test_rows_are_the_problems_that_fit_end_to_end():
+    problems = ProblemSet(3, 4, retry_rate=0.3, world=SMALL_WORLD)
+    source, context, words = Source.create(problems, 5, "rows"), 64, Vocabulary(SMALL_WORLD)
+    indices = np.arange(32, dtype=np.uint32) * 1000
+    rows = jax.device_get(jax.jit(pack_rows, static_argnums=2)(source, indices, context))
+    drawn = draw_problems(source, indices.repeat(32), np.tile(np.arange(32, dtype=np.int32), 32))
+    tokens, lengths = jax.device_get(tokens_of(source.style, drawn, context))
+    assert (lengths > context).any()
+
+    for row in range(32):
+        own = slice(32 * row, 32 * row + 32)
+        fitting = [t[:n] for t, n in zip(tokens[own], lengths[own], strict=True) if n <= context]
+        expected = np.concatenate(fitting)
+        assert rows.tokens[row].tolist() == expected[:context].tolist()
+
+        texts, roles, role = [words.tokens[i] for i in expected], [], Role.PROBLEM
+        for text in texts:
+            roles.append(role)
+            role = {"<solution>": Role.SOLUTION, "<end>": Role.PROBLEM}.get(text, role)
+            if text == " BACK.":
+                roles[-4:-1] = [Role.MISTAKE] * 3
+        assert rows.roles[row].tolist() == roles[:context]
+
+
+def test_a_short_context_is_refused_with_one_that_works():
+    problems = ProblemSet(3, 4, world=SMALL_WORLD)
+    with pytest.raises(UserError, match=r"would leave out \d+%") as refusal:
+        check_context(problems, 40)
+    enough = int(re.search(r"to (\d+) or more", str(refusal.value))[1])
+    lengths = np.concatenate([chunk.lengths for chunk in chunks(problems, 4096)])
+    assert check_context(problems, enough) == pytest.approx((lengths > enough).mean(), abs=0.015)

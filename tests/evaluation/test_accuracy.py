@@ -1,0 +1,123 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from igsm import evaluator
+from igsm.cli.main import main
+from igsm.data import ProblemSet, Vocabulary, generate
+from igsm.evaluation.intervals import wilson
+from igsm.evaluation.solving import Solver
+from igsm.evaluation.typed import read_typed
+from igsm.evaluator import evaluate, evaluate_each
+from igsm.runs.results import read_lines
+from igsm.runs.run import Run
+from tests.support import SMALL_WORLD
+
+WORDS = Vocabulary(SMALL_WORLD)
+TEST_SET = ProblemSet(3, 4, True, "test", world=SMALL_WORLD)
+
+
+def prompt_of(record):
+    return WORDS.encode("<end><problem> {problem} {question}<solution>".format(**record))
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """Stands in for decoding: of 16 problems, 9 right, 4 cut off, 2 misanswered, 1 unanswered."""
+    replies, calls = {}, []
+    for record in generate(TEST_SET, 16):
+        index, solved = record["index"], f" {record['solution']}"
+        reply = f"{solved}<answer> {(record['answer'] + (index in (13, 14))) % 7}<end>"
+        reply = solved if 9 <= index < 13 else f"{solved}<end>" if index == 15 else reply
+        replies[tuple(prompt_of(record))] = WORDS.encode(reply)
+
+    def reply(self, prompts):
+        calls.append(len(prompts))
+        return [np.r_[prompt, replies.get(tuple(prompt), [WORDS.end])] for prompt in prompts]
+
+    monkeypatch.setattr(Solver, "_continue", reply)
+    return calls
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 10), (3, 10), (4096, 4096)])
+def test_wilson_is_scipys(right, count):
+    expected = stats.binomtest(right, count).proportion_ci(method="wilson")
+    assert wilson(right / count, count) == pytest.approx(list(expected), abs=1e-6)
+
+
+def test_the_figures_count_the_verdicts_and_igsm_check_agrees(workdir, scripted, capsys):
+    lines = [line for line in evaluate(workdir, ["accuracy"])["accuracy"] if line["set"] == "op=3"]
+    values = {line["metric"]: line["value"] for line in lines}
+    assert (values["accuracy"], values["cut off"]) == (9 / 16, 4 / 16)
+    assert (values["accuracy by paper"], values["unnecessary parameters"]) == (9 / 16, 0)
+    mistakes = {line["kind"]: line["count"] for line in lines if line.get("count")}
+    assert mistakes == {"cut off": 4, "wrong answer": 2, "malformed": 1}
+
+    assert main(["check", str(workdir / "eval/20" / lines[0]["outputs"])]) == 0
+    verdicts = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [verdict["correct"] for verdict in verdicts] == [True] * 9 + [False] * 7
+
+
+def test_a_cell_is_reused_only_with_the_same_settings_and_checkpoint(workdir, scripted):
+    first = evaluate(workdir, ["accuracy"])
+    assert evaluate(workdir, ["accuracy"], overrides={"eval.rows_per_device": 2}) == first
+    assert scripted == [16] * 3
+    evaluate(workdir, ["accuracy"], overrides={"eval.ops": "4,2"})
+    assert scripted == [16] * 4
+    evaluate(workdir, ["accuracy"], overrides={"eval.problems": 8})
+    stored = read_lines(workdir / "eval/20/accuracy.jsonl")
+    counts = [(line["set"], line["n"]) for line in stored if line["metric"] == "accuracy"]
+    assert sorted(counts) == [("op<=3", 8), ("op=2", 16), ("op=3", 8), ("op=4", 8)]
+
+    shutil.copytree(workdir / "eval/20", workdir / "eval/10")
+    scripted.clear()
+    evaluate(workdir, ["accuracy"], step=10, overrides={"eval.problems": 8})
+    assert scripted == [8] * 3
+
+
+def test_following_waits_for_a_live_trainers_checkpoints(workdir, scripted, monkeypatch):
+    later = workdir / "later"
+    (workdir / "checkpoints/20").rename(later)
+    monkeypatch.setattr(Run, "has_live_trainer", lambda _: later.exists())
+    monkeypatch.setattr(evaluator, "_wait", lambda: later.rename(workdir / "checkpoints/20"))
+    for follow, steps in ((False, [10]), (True, [10, 20])):
+        results = evaluate_each(workdir, ["accuracy"], follow=follow)
+        assert [each["accuracy"][0]["step"] for each in results] == steps
+
+
+def test_a_typed_problem_gets_the_generators_prompt():
+    for record in generate(TEST_SET, 50):
+        typed = f"{record['question']}\r\n{record['problem']}\n".replace("'", "\N{RIGHT SINGLE QUOTATION MARK}")
+        assert read_typed(typed, TEST_SET)[1].tolist() == prompt_of(record)
+
+
+def test_solve_prints_the_same_by_index_and_typed(workdir, scripted, capsys):
+    (record,) = generate(TEST_SET, 1, start=2)
+    assert main(["solve", f"--workdir={workdir}", "--index=2", "--op=3"]) == 0
+    printed = capsys.readouterr().out
+    assert record["solution"] in " ".join(printed.split()) and "Verdict: correct" in printed
+    assert main(["solve", f"--workdir={workdir}", f"{record['problem']} {record['question']}"]) == 0
+    assert capsys.readouterr().out == printed
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("eval --tasks=acuracy", "no task 'acuracy'"),
+        ("eval --step=7", "7"),
+        ("eval --config.eval.problem=3", "eval.problems"),
+        ("eval --config.model.layers=3", "belongs to the run"),
+        ("eval --config.eval.ops=53", "52 letters"),
+        ("eval --config.eval.decoders=gready", "no decoder 'gready'"),
+        ("eval --config.probe.layers=3", "no layer 3"),
+        ("eval --config.probe.names=nese", "no probe 'nese'"),
+        ("solve Hello", "no question"),
+    ],
+)
+def test_a_mistake_gets_one_line_before_any_work(workdir, command, cause, capsys):
+    assert main([*command.split(), f"--workdir={workdir}"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line and not (workdir / "eval").exists()

@@ -1,0 +1,97 @@
+import jax
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from igsm.evaluation.decoding import Decoder, Texts, decode
+from igsm.runs.mesh import make_mesh
+from models import ModelConfig, Transformer
+
+END, CONTEXT = 0, 48
+
+
+@pytest.fixture(scope="module")
+def model():
+    """With weights so large that the output depends on the whole prompt."""
+    small = Transformer(ModelConfig(vocab_size=9, layers=2, heads=2, head_dim=8), jax.random.key(3))
+    return jax.tree.map(lambda weight: weight * 12 if weight.ndim == 3 else weight, small)
+
+
+@pytest.fixture(scope="module")
+def prompts():
+    random = np.random.default_rng(0)
+    return [random.integers(1, 9, length).tolist() for length in (1, 5, 31, 32, 33, 40, 47, 48)]
+
+
+def next_log_probabilities(model, text):
+    padded = np.array([text + [0] * (CONTEXT - len(text))])
+    return special.log_softmax(np.asarray(jax.jit(Transformer.__call__)(model, padded))[0, len(text) - 1])
+
+
+def continued(model, prompts, decoder, devices=4):
+    tokens = np.array([prompt + [0] * (CONTEXT - len(prompt)) for prompt in prompts], np.int32)
+    texts = Texts(tokens, np.array(list(map(len, prompts)), np.int32))
+    seeds = np.arange(2 * len(prompts), dtype=np.uint32).reshape(-1, 2)
+    result = decode(model, texts, seeds, decoder, END, make_mesh(1, jax.devices()[:devices]))
+    return [row[:length].tolist() for row, length in zip(*jax.device_get(result), strict=True)]
+
+
+def test_greedy_is_the_argmax_of_full_forward_passes(model, prompts):
+    expected = [list(prompt) for prompt in prompts]
+    for text in expected:
+        while len(text) < CONTEXT and text[-1] != END:
+            text.append(int(next_log_probabilities(model, text).argmax()))
+    assert continued(model, prompts, Decoder()) == expected
+    assert continued(model, prompts[::-1], Decoder()) == expected[::-1]
+    assert continued(model, prompts[2:3], Decoder(), devices=1) == expected[2:3]
+
+
+def test_samples_follow_the_tempered_distribution(model, prompts):
+    outputs = continued(model, [prompts[-2]] * 2000, Decoder("sample", temperature=0.3))
+    expected = 2000 * special.softmax(next_log_probabilities(model, prompts[-2]).astype(float) / 0.3)
+    assert stats.chisquare(np.bincount([text[-1] for text in outputs], minlength=9), expected).pvalue > 1e-3
+
+
+def plain_beam_search(model, prompt, beams):
+    live, finished = [(0.0, prompt)], []
+    while len(live[0][1]) < CONTEXT:
+        candidates = [
+            (score + step, [*text, token])
+            for score, text in live
+            for token, step in enumerate(next_log_probabilities(model, text))
+        ]
+        candidates.sort(reverse=True)
+        written = len(candidates[0][1]) - len(prompt)
+        finished += [(score / written, text) for score, text in candidates[:beams] if text[-1] == END]
+        finished = sorted(finished, reverse=True)[:beams]
+        live = [each for each in candidates if each[1][-1] != END][:beams]
+        if len(finished) == beams and live[0][0] / written <= finished[-1][0]:
+            break
+    return (finished or live)[0][1]
+
+
+def test_cold_beam_sampling_is_beam_search(model, prompts):
+    expected = [plain_beam_search(model, prompt, 3) for prompt in prompts]
+    assert continued(model, prompts, Decoder("beam", temperature=1e-6, beams=3)) == expected
+    assert {text[-1] == END for text in expected} == {True, False}
+    assert expected != continued(model, prompts, Decoder())
+
+
+def test_one_warm_beam_keeps_the_likelier_of_two_draws(model, prompts):
+    outputs = continued(model, [prompts[-2]] * 2000, Decoder("beam", beams=1))
+    p, expected = np.exp(next_log_probabilities(model, prompts[-2]).astype(float)), np.zeros(9)
+    for first, second in np.ndindex(9, 9):
+        if first != second:
+            kept = END if first == END else first if second == END or p[first] > p[second] else second
+            expected[kept] += p[first] * p[second] / (1 - p[first])
+    counts = np.bincount([text[-1] for text in outputs], minlength=9)
+    assert counts / 2000 == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+@pytest.mark.parametrize("decoder", ["greedy", "beam"])
+def test_decoding_lowers_for_accelerators_as_loops_with_no_callback(model, platform, decoder):
+    texts = Texts(np.zeros((8, CONTEXT), np.int32), np.zeros(8, np.int32))
+    traced = decode.trace(model, texts, np.zeros((8, 2), np.uint32), Decoder(decoder), END, make_mesh())
+    program = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert "stablehlo.while" in program and "callback" not in program

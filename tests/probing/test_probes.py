@@ -1,0 +1,188 @@
+import re
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from igsm.checking import parse_problem
+from igsm.cli.main import main
+from igsm.data import Vocabulary
+from igsm.data.records import records_of
+from igsm.errors import UserError
+from igsm.evaluation.settings import plain_set
+from igsm.evaluation.solving import Solver
+from igsm.evaluation.subject import Subject
+from igsm.evaluator import evaluate
+from igsm.probing import Probe, linear, vprobe
+from igsm.probing.features import features
+from igsm.probing.layers import read_out_layers
+from igsm.probing.panel import Panel, Scores
+from igsm.probing.queries import Among
+from igsm.probing.scoring import Tally
+from igsm.probing.store import Store
+from igsm.probing.tasks import paper_probes
+from igsm.runs.config import load_config
+from igsm.runs.mesh import make_mesh
+from igsm.runs.results import read_lines
+from igsm.runs.run import Checkpoint, Run
+from igsm.runs.weights import random_model
+from tests.support import ROOT, SMALL_WORLD
+
+WORDS = Vocabulary(SMALL_WORLD)
+
+
+def subject_of(workdir, devices=4, **overrides):
+    config = load_config("smoke", {key.replace("__", "."): value for key, value in overrides.items()})
+    mesh = make_mesh(1, jax.devices()[:devices])
+    run = Run(Run.open(workdir).path, config)
+    return Subject(run, config, mesh, Checkpoint(20, "id", random_model(config, mesh)))
+
+
+def shuffled(facts, query):
+    """True for 3 in 10, by a hash that no linear head can follow."""
+    salt = ((facts.value + 2 + 9 * facts.in_graph) * jnp.arange(96) ** 2).sum()
+    return jax.random.bernoulli(jax.random.key(salt * 96 + query.a), 0.3)
+
+
+@pytest.mark.parametrize("method", ["linear", "v-probe"])
+def test_a_planted_label_is_read_from_its_layer_on_and_noise_is_not(workdir, monkeypatch, method):
+    def planted(model, samples, depth, update=None):
+        from_layer_2 = (jnp.arange(1, depth + 1) >= 2)[:, None, None, None]
+        signal = samples.labels * jnp.linspace(-3, 3, model.config.width)
+        return features(model, samples, depth, update) + from_layer_2 * signal
+
+    monkeypatch.setattr(linear, "features", planted)
+    monkeypatch.setattr(vprobe, "features", planted)
+    # No other test has this shape, so the planted programs are compiled for this one alone.
+    shape = {"model__layers": 3, "model__head_dim": 6, "model__mlp_dim": 8}
+    training = {"probe__linear_samples": 5000, "probe__steps": 80, "probe__learning_rate": 0.03}
+    subject = subject_of(workdir, devices=1, **shape, **training)
+    panel = Panel(subject, method, [Probe("noise", shuffled)], [1, 2, 3])
+    before, at, after = panel.test(plain_set(subject.config), Among(), 3000)
+    assert before["majority"] == pytest.approx(0.7, abs=0.04)
+    assert before["value"] == pytest.approx(before["majority"], abs=0.015)
+    assert min(at["value"], after["value"]) > 0.99
+
+
+def test_an_interrupted_probe_resumes_to_the_same_weights_and_spares_the_model(workdir, monkeypatch):
+    subject, nece = subject_of(workdir, probe__checkpoint_every=2), paper_probes(7)["nece"]
+    model = subject.checkpoint.model
+    before = jax.tree.map(np.array, model)
+    unbroken = vprobe.fit(subject, model, nece, 2, Store(subject, {"run": 1}))
+    real, steps = vprobe.train_step, []
+
+    def counted(*arguments):
+        steps.append(1)
+        if len(steps) == 4:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    monkeypatch.setattr(vprobe, "train_step", counted)
+    with pytest.raises(KeyboardInterrupt):
+        vprobe.fit(subject, model, nece, 2, Store(subject, {"run": 2}))
+    for _ in range(2):
+        resumed = vprobe.fit(subject, model, nece, 2, Store(subject, {"run": 2}))
+        assert len(steps) == 4 + 2
+    assert np.abs(unbroken.update.down_VR).max() > 0
+    jax.tree.map(np.testing.assert_array_equal, (resumed, model), (unbroken, before))
+
+
+def test_the_command_runs_every_task_and_no_probe_serves_another_checkpoint(workdir, capsys):
+    flags = [f"--workdir={workdir}", "--config.probe.names=nece,can_next"]
+    assert main(["eval", *flags, "--tasks=accuracy,linear,probes,layers,mistakes"]) == 0
+    printed = capsys.readouterr().out
+    lines = read_lines(workdir / "eval/20/probes.jsonl")
+    assert {(line["metric"], line["parameters"]) for line in lines} == {
+        ("nece", "all"), ("can_next", "all"), ("can_next", "unneeded")
+    }  # fmt: skip
+    for line in lines:
+        right = sum((line[kind] or 0) * line[f"n_{kind}"] for kind in ("positive", "negative"))
+        assert line["n"] >= 64 and line["value"] == pytest.approx(right / line["n"])
+        assert re.search(rf"{line['n']} +{100 * line['value']:.1f}", printed)
+
+    shutil.copytree(workdir / "eval/20", workdir / "eval/10")
+    stored = len(list((workdir / "eval/10/probes").iterdir()))
+    evaluate(workdir, ["probes"], step=10, overrides={"probe.names": "nece"})
+    assert len(list((workdir / "eval/10/probes").iterdir())) == stored + 2
+
+
+def test_the_probe_of_the_docs_runs_and_an_edit_trains_it_anew(workdir, monkeypatch):
+    (example,) = re.findall(r"```python\n(.+?)```", (ROOT / "docs/probes.md").read_text(), re.S)
+    assert len(example.splitlines()) < 20
+    example = example.replace('"runs/demo"', repr(str(workdir)))
+    majorities = []
+    for code in (example, example.replace("facts.inputs[query.a].any()", "query.a >= 0")):
+        scope = {}
+        exec(code, scope)
+        majorities.append(scope["lines"][0]["majority"])
+    assert 0.5 <= majorities[0] < 0.9 and majorities[1] == 1
+
+
+def test_a_label_outside_the_classes_is_refused(workdir):
+    with pytest.raises(UserError, match="'far' has 2 classes, but its labels run from -1"):
+        evaluate(workdir, ["linear"], probes=[Probe("far", lambda f, q: f.distance[q.a])])
+
+
+def test_mistakes_are_probed_where_the_model_made_them(workdir, monkeypatch):
+    """Even problems get one unneeded step first. Odd ones skip their first step."""
+    expected, seen = {"nece": set(), "can_next": set()}, {}
+
+    def reply(record):
+        parsed, prompt = parse_problem(record), "<end><problem> {problem} {question}".format(**record)
+        sentences = re.findall(r"Define (.+?) as [^.]+\.", record["solution"])
+        solution = record["solution"]
+        if record["index"] % 2 == 0:
+            spare = [n for n, p in parsed.parameters.items() if not p.inputs and n not in parsed.needed]
+            if spare:
+                solution = f"Define {spare[0]} as z; so z = {parsed.values[spare[0]]}. {solution}"
+                expected["nece"].add(f"{prompt}<start> {spare[0]}<probe>")
+        else:
+            solution = solution.partition(". ")[2]
+            place = next(n for n, s in enumerate(sentences) if sentences[0] in parsed.parameters[s].inputs)
+            read = "".join(f" {each}." for each in solution.split(". ")[: place - 1])
+            expected["can_next"].add(f"{prompt}<solution>{read}<start> {sentences[place]}<probe>")
+        text = f"{prompt}<solution> {solution}<answer> {record['answer']}<end>"
+        return len(WORDS.encode(prompt)) + 1, np.array(WORDS.encode(text))
+
+    def solve_chunk(self, chunk):
+        return [self._grade(record, *reply(record)) for record in records_of(SMALL_WORLD, chunk)]
+
+    def add(self, samples, real=Scores.add):
+        texts = seen.setdefault(self._panel.probes[0].name, [])
+        texts.append(set())
+        for row, number in np.argwhere(samples.valid):
+            end, cut = samples.ends[row, number], samples.cuts[row, number]
+            texts[-1].add(WORDS.decode(np.r_[samples.tokens[row, :cut], samples.tokens[row, end - 3 : end]]))
+        real(self, samples)
+
+    monkeypatch.setattr(Solver, "solve_chunk", solve_chunk)
+    monkeypatch.setattr(Scores, "add", add)
+    lines = evaluate(workdir, ["mistakes"])["mistakes"]
+    assert {name: seen[name][0] for name in expected} == expected
+    special = {line["metric"]: line for line in lines if line["parameters"] != "all"}
+    assert special["nece"]["n_negative"] == len(expected["nece"]) > 0
+    assert special["can_next"]["n_negative"] == special["nece_next"]["n"] == 8
+
+
+def test_intervals_cover_though_a_problems_samples_agree():
+    random, covered = np.random.default_rng(0), 0
+    for _ in range(400):
+        right = random.random((100, 10)) < random.beta(0.8, 0.2, (100, 1))
+        tally, ones = Tally(2), np.ones((100, 10), int)
+        tally.add(ones, ones > 0, right.astype(int), ones)
+        low, high = tally.line()["interval"]
+        covered += low < 0.8 < high
+    assert covered / 400 == pytest.approx(0.95, abs=0.03)
+
+
+def test_saying_yes_to_everything_reads_nothing_out():
+    def line(layer, value, parameters="needed", **more):
+        common = {"method": "linear", "untrained": 0.5, "n": 9}
+        return {"layer": layer, "value": value, "parameters": parameters} | common | more
+
+    lines = [line(n, share, "unneeded in graph") for n, share in ((1, 0.0), (2, 0.9), (3, 0.9))]
+    for distance, shares in {1: (1, 0.95, 1), 2: (1, 0.5, 0.95), 3: (1, 0.5, 0.85)}.items():
+        lines += [line(n, share, distance=distance) for n, share in enumerate(shares, 1)]
+    assert [each["value"] for each in read_out_layers(lines)] == [2, 3, None]

@@ -1,0 +1,161 @@
+import csv
+import re
+
+import jax
+import numpy as np
+import optax
+import pytest
+from scipy import stats
+
+from igsm.data import ProblemSet, Vocabulary, World
+from igsm.data.records import records_of, slot_names
+from igsm.evaluation import subject
+from igsm.evaluation.settings import plain_set
+from igsm.probing import streams, vprobe
+from igsm.probing.features import features
+from igsm.probing.queries import Among, _distinct
+from igsm.probing.samples import in_batches
+from igsm.probing.settings import named_probes, sharing_samples
+from igsm.probing.tables import baselines
+from igsm.probing.tasks import paper_probes
+from igsm.runs.config import load_config
+from igsm.runs.mesh import make_mesh
+from models import ModelConfig, Transformer
+from tests.support import LARGEST, SHARED, SMALL_WORLD, load_oracle, needs_shared
+
+
+@pytest.fixture
+def largest(monkeypatch):
+    monkeypatch.setattr(subject, "shared_capacity", lambda *_: LARGEST)
+
+
+def alone(samples, row, number):
+    """One sample's tokens, as the paper feeds them."""
+    start = samples.ends[row, number - 1] if number else samples.shared[row]
+    tokens = samples.tokens[row]
+    return np.r_[tokens[: samples.cuts[row, number]], tokens[start : samples.ends[row, number]]]
+
+
+@needs_shared
+@pytest.mark.parametrize("order", ["pq", "qp"])
+def test_inputs_end_where_the_paper_says_and_labels_are_the_oracles(order, largest):
+    oracle, config, words = load_oracle(), load_config("med", {"data.format": order}), Vocabulary(World())
+    (chunk,) = subject.draw(config, ProblemSet(15, 20, format=order), 60)
+    for group in sharing_samples(named_probes(config)):
+        drawn = streams.labelled_among(config, group, chunk, Among())
+        samples = streams.samples_of(config, group[0], chunk, drawn)
+        for row, record in enumerate(records_of(World(), chunk)):
+            problem = oracle.Problem(record)
+            truth = oracle.labels(problem, record["layers"], oracle.replay(problem, record["solution"]))
+            parts = {"p": f" {record['problem']}", "q": f" {record['question']}"}
+            posed = "<end><problem>" + "".join(parts[part] for part in order)
+            sentences = [f" {each}" for each in re.findall(r"Define[^.]+\.", record["solution"])]
+            texts = [words.decode(alone(samples, row, n)) for n in np.flatnonzero(samples.valid[row])]
+            assert len(set(texts)) == len(texts) >= min(10, len(slot_names(record["layers"])))
+            for text, labels in zip(texts, samples.labels[row], strict=False):
+                seen, a, b = re.fullmatch(r"(.+)<start> (.+?)(?:<mid> (.+))?<probe>", text).groups()
+                steps = seen.count("Define")
+                expected = {
+                    "question": posed,
+                    "problem": posed.removesuffix(parts["q"]),
+                    "solution": f"{posed}<solution>{''.join(sentences[:steps])}",
+                }
+                assert seen == expected[group[0].place] and a != b
+                known, can_next = a in list(truth["value"])[:steps], a in truth["can_next"][steps]
+                label = {
+                    "nece": a in truth["distance"],
+                    "dep": b in truth["dep"].get(a, []),
+                    "known": known,
+                    "value": truth["value"][a] if known else 23,
+                    "can_next": can_next,
+                    "nece_next": can_next and a in truth["distance"],
+                }
+                assert labels.tolist() == [label[probe.name] for probe in group]
+
+
+@needs_shared
+def test_majority_guesses_are_the_papers(largest):
+    with (SHARED / "spec" / "paper-figures.csv").open() as file:
+        paper = {
+            (row["metric"], row["set"]): float(row["value"]) / 100
+            for row in csv.DictReader(file)
+            if (row["figure"], row["model"], row["data"]) == ("7", "majority", "med")
+        }
+    lines = list(baselines(load_config("med", {"probe.ops": "20"}), 40_000))
+    ours = {(line["metric"], line["set"]): line["value"] for line in lines if line["metric"] != "value"}
+    assert len(ours) == 15 and ours == pytest.approx({key: paper[key] for key in ours}, abs=0.03)
+
+
+def test_samples_by_kind_and_distance():
+    config, nece = load_config("smoke"), paper_probes(7)["nece"]
+    (chunk,) = subject.draw(config, plain_set(config), 100)
+    kinds = (Among("needed", 1), Among("needed", 2), Among("unneeded in graph"), Among("unmentioned"))
+    drawn = [jax.device_get(streams.labelled_among(config, [nece], chunk, kind)) for kind in kinds]
+    for row, record in enumerate(records_of(SMALL_WORLD, chunk, labels=True)):
+        names, distance = slot_names(record["layers"]), record["labels"]["distance"]
+        stated = {n for n in names.values() if f"of each {n} equals" in record["problem"]}
+        totals = {n for n in names.values() if n.split("'s ")[1] in record["layers"]}
+        pools = [{name for name in distance if distance[name] == far} for far in (1, 2)]
+        pools += [(stated | totals) - set(distance), set(names.values()) - stated - totals]
+        for each, pool in zip(drawn, pools, strict=True):
+            chosen = {names[slot] for slot in each.queries.a[row][each.valid[row]]}
+            assert chosen <= pool and len(chosen) == min(10, len(pool))
+
+
+def test_every_subset_of_samples_is_as_likely():
+    keys = jax.random.split(jax.random.key(0), 5000)
+    drawn = np.sort(jax.vmap(lambda key: _distinct(key, 6, 3))(keys))
+    subsets, counts = np.unique(drawn, axis=0, return_counts=True)
+    assert len(subsets) == 20 and stats.chisquare(counts).pvalue > 1e-3
+
+
+@pytest.fixture(scope="module")
+def probed():
+    config = load_config("smoke")
+    samples = streams.fitting_samples(config, [paper_probes(7)["can_next"]], 0, 4)
+    shape = ModelConfig(Vocabulary(SMALL_WORLD).size, layers=2, heads=2, head_dim=8)
+    model = jax.tree.map(lambda w: w * 10 if w.ndim == 3 else w, Transformer(shape, jax.random.key(0)))
+    random = np.random.default_rng(0)
+    state = vprobe.first_state(shape, rank=8, classes=2, seed=0)
+    weights = jax.tree.map(lambda w: random.normal(0, 0.1, w.shape).astype("f4"), state.weights)
+    return model, state._replace(weights=weights), samples
+
+
+def test_sharing_the_text_changes_neither_logits_nor_gradients(probed):
+    model, (weights, _), samples = probed
+    (batch,) = in_batches(samples, 4, multiple=1)
+    texts = [alone(batch, *place) for place in np.argwhere(batch.valid)]
+    tokens = np.array([np.pad(text, (0, 128 - len(text))) for text in texts])
+
+    def plain(weights):
+        embeddings = model.embedding[...] + weights.update.down_VR @ weights.update.up_RD
+        last = model.states(embeddings[tokens])[2, np.arange(len(texts)), [len(t) - 1 for t in texts]]
+        last = (last - last.mean(1, keepdims=True)) / (last.var(1, keepdims=True) + 1e-5) ** 0.5
+        logits = last @ weights.head_DC + weights.bias_C
+        labels = batch.labels[batch.valid][:, 0]
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).sum(), logits
+
+    gradient, logits = jax.jit(jax.grad(plain, has_aux=True))(weights)
+    shared = jax.jit(vprobe.logits, static_argnums=3)(weights, model, batch, 2)
+    np.testing.assert_allclose(shared[batch.valid], logits, atol=1e-4)
+    ours = jax.jit(jax.grad(vprobe.loss), static_argnums=3)(weights, model, batch, 2)
+    for mine, theirs in zip(jax.tree.leaves(ours), jax.tree.leaves(gradient), strict=True):
+        np.testing.assert_allclose(mine, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+def test_features_do_not_depend_on_batch_or_padding(probed):
+    model, _, samples = probed
+    (batch,) = in_batches(samples, 4, multiple=3)
+    single = batch.select(slice(1, 2))
+    single = single._replace(tokens=np.pad(single.tokens, ((0, 0), (0, 37)), constant_values=5))
+    together, apart = (jax.jit(features, static_argnums=2)(model, each, 2) for each in (batch, single))
+    np.testing.assert_allclose(together[:, 1], apart[:, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_the_probe_step_lowers_for_accelerators(probed, platform):
+    model, state, samples = probed
+    (batch,) = in_batches(samples, 4, multiple=4)
+    traced = vprobe.train_step.trace(state, model, batch, 0.1, 0.1, 2, make_mesh())
+    program = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert "dot_general" in program and "callback" not in program

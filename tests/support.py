@@ -1,0 +1,30 @@
+"""What several test modules share."""
+
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+from igsm.data import World
+from igsm.data.records import chunks, records_of
+from igsm.data.source import Capacity
+
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is absent")
+
+# Compiling the generator is most of the tests' time, so they all use this capacity or smoke's.
+LARGEST = Capacity(op=52, ip=48, solution=52, reask=True, retries=0)
+SMALL_WORLD = World(modulus=7, hierarchies=1, items=4, ordered_letters=True, tokens="parameter")
+
+
+def load_oracle():
+    spec = importlib.util.spec_from_file_location("oracle", SHARED / "conformance" / "oracle.py")
+    oracle = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(oracle)
+    return oracle
+
+
+def records(problems, count, labels=False, capacity=LARGEST, **which):
+    drawn = chunks(problems, count, capacity=capacity, **which)
+    return [record for chunk in drawn for record in records_of(problems.world, chunk, labels)]
