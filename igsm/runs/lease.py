@@ -55,10 +55,11 @@ class Lease:
     def confirm(self) -> None:
         """Raises UserError if another trainer has taken the lease."""
         holder = _read(self._path)
-        if holder is not None and holder["token"] != self._token:
+        # If the file is gone, another may have come and gone while this process was frozen.
+        if holder is None or holder["token"] != self._token:
             self._lost = True
         if self._lost:
-            raise UserError(f"another trainer has taken over {self._path.parent}; this one stops")
+            raise UserError(f"{self._path} was removed or taken over by another trainer; stopping")
 
     def release(self) -> None:
         self._released.set()

@@ -11,24 +11,11 @@ from ml_collections import ConfigDict
 
 from igsm.data.rows import Rows, pack_rows
 from igsm.data.source import Source
-from igsm.errors import UserError
 from igsm.runs.mesh import AXES, batch_sharding, place, replicated
 from igsm.runs.settings import ROW_LIMIT, problem_set
 
 # The generator is slow on fewer rows per device, so one call serves several steps.
 _ROWS_PER_CALL = 256
-
-
-def check_batch(config: ConfigDict, mesh: Mesh) -> None:
-    batch, parts = config.train.batch_size, config.train.microbatches
-    unit = mesh.size * parts
-    if batch % unit:
-        below = max(batch // unit, 1) * unit
-        split = f"{mesh.size} devices" + (f" times {parts} microbatches" if parts > 1 else "")
-        raise UserError(
-            f"train.batch_size={batch} does not divide among {split}; "
-            f"use a multiple of {unit}, such as {below} or {below + unit}"
-        )
 
 
 def row_order(config: ConfigDict) -> grain.MapDataset[int]:

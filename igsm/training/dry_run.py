@@ -8,7 +8,7 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from igsm.runs.settings import model_config, training_flops, training_tokens, validate
-from igsm.training.batches import check_batch
+from igsm.training.start import check_devices
 from igsm.training.state import state_shapes
 from igsm.training.step import trace_step
 
@@ -23,7 +23,7 @@ def bytes_per_device(shapes: Any) -> int:
 def dry_run(config: ConfigDict, mesh: Mesh) -> dict[str, str]:
     """The lines of the report, by their headings."""
     validate(config)
-    check_batch(config, mesh)
+    check_devices(config, mesh)
     model, train, state = model_config(config), config.train, state_shapes(config, mesh)
     device, tokens, flops = mesh.devices.flat[0], training_tokens(config), training_flops(config)
     plan = trace_step(config, mesh).lower().compile().memory_analysis()

@@ -25,9 +25,15 @@ from igsm.runs.run import Run
 from igsm.runs.runtime import exchange, is_main_process, on_main, together
 from igsm.runs.settings import model_config, problem_set, validate
 from igsm.training import signals
-from igsm.training.batches import Batches, check_batch
+from igsm.training.batches import Batches
 from igsm.training.progress import Progress
-from igsm.training.start import find_source, first_model, record_start, step_to_resume
+from igsm.training.start import (
+    check_devices,
+    find_source,
+    first_model,
+    record_start,
+    step_to_resume,
+)
 from igsm.training.state import State, first_state, restore_state
 from igsm.training.step import trace_step
 from models import Transformer
@@ -65,7 +71,7 @@ def train(
     if len(set(exchange(config.to_json()))) > 1:
         raise UserError("the processes have different configs; give all of them the same flags")
     mesh = mesh or make_mesh(config.mesh.fsdp)
-    check_batch(config, mesh)
+    check_devices(config, mesh)
 
     saved = on_main(lambda: step_to_resume(run))
     if saved is not None and saved >= _last_step(config):
@@ -73,7 +79,7 @@ def train(
         outcome = _outcome(config, saved, request=0)
         logger.info("%s is already %s, at step %d", run.path, outcome.value, saved)
         return outcome
-    if not (run.path / "config.json").exists() and config.train.init_from:
+    if saved is None and config.train.init_from:
         find_source(config)
     on_main(lambda: _check_new_run(run))
 

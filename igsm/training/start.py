@@ -18,8 +18,29 @@ from igsm.runs.runtime import on_main
 from igsm.runs.settings import model_config, problem_set
 from igsm.runs.weights import model_shapes, random_model
 from models import Transformer
+from models.attention import choose_kernel
 
 _PACKAGES = ("igsm", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
+
+
+def check_devices(config: ConfigDict, mesh: Mesh) -> None:
+    """Raises UserError if the batch or the attention kernel does not suit these devices."""
+    batch, parts = config.train.batch_size, config.train.microbatches
+    unit = mesh.size * parts
+    if batch % unit:
+        below = max(batch // unit, 1) * unit
+        split = f"{mesh.size} devices" + (f" times {parts} microbatches" if parts > 1 else "")
+        raise UserError(
+            f"train.batch_size={batch} does not divide among {split}; "
+            f"use a multiple of {unit}, such as {below} or {below + unit}"
+        )
+    model, device = config.model, mesh.devices.flat[0]
+    usable = choose_kernel(device, config.data.context, model.head_dim, model.dtype)
+    if model.attention not in ("auto", "plain", usable):
+        raise UserError(
+            f"model.attention={model.attention} cannot run this model on {device.device_kind}; "
+            f"use auto, which picks {usable}"
+        )
 
 
 def step_to_resume(run: Run) -> int | None:
