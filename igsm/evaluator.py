@@ -61,7 +61,8 @@ def evaluation_config(run: Run, overrides: Mapping[str, Any] | None) -> ConfigDi
     return config
 
 
-def _check_sets(config: ConfigDict, tasks: Sequence[str]) -> None:
+def check_sets(config: ConfigDict, tasks: Sequence[str]) -> None:
+    """Raises UserError for a set that the generator cannot draw from."""
     for problems in dict.fromkeys(each for task in tasks for each in _SETS[task](config)):
         try:
             check_reach(problems, shared_capacity(config, problems))
@@ -90,7 +91,7 @@ def evaluate(
     mesh = make_mesh(config.mesh.fsdp)
     subject = Subject(run, config, mesh, run.load(mesh, step))
     logger.info("Evaluating step %d of %s", subject.checkpoint.step, run.path)
-    _check_sets(config, tasks)
+    check_sets(config, tasks)
     runners = {
         "accuracy": lambda: accuracy(subject),
         "linear": lambda: linear_probes(subject, probes or named_probes(config)),

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from igsm.cli import flags
 from igsm.cli.main import Parser
-from igsm.cli.tables import TABLES, worked_problem
+from igsm.cli.tables import worked_problem
 from igsm.evaluator import DEFAULT_TASKS, TASKS, Results, evaluate, evaluate_each
+from igsm.report.tables import TABLES
 from igsm.runs import runtime
 from igsm.runs.run import Run
 
@@ -21,7 +22,7 @@ def _print(run: Run, results: Results) -> None:
                 print(worked_problem(json.loads(outputs.readline())))
             break
     for task, lines in results.items():
-        print(f"\n{TABLES[task](lines)}")
+        print(f"\n{TABLES[task](lines).text()}")
     plots = [path for task in results if (path := folder / f"{task}.png").exists()]
     print(f"\nResults: {folder}", *(f"Plot:    {path}" for path in plots), sep="\n", flush=True)
 

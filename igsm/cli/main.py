@@ -19,6 +19,9 @@ COMMANDS = {
     "train": "train a model, or resume its run",
     "eval": "evaluate and probe a run's checkpoint",
     "solve": "have a run's model solve one problem",
+    "sweep": "train, evaluate and probe a grid of models, or resume it",
+    "status": "show where each cell of a sweep stands",
+    "report": "write the page, figures and CSV of a run or a sweep",
     "baselines": "print the probes' majority guesses",
 }
 

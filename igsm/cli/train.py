@@ -47,7 +47,14 @@ def _train(argv: Sequence[str]) -> int:
                 if runtime.is_main_process():
                     print("\n".join(f"{name:<24}{text}" for name, text in report.items()))
                 return 0
-            outcome = train(config, args.workdir)
+            mesh, measure = make_mesh(config.mesh.fsdp), None
+            if config.train.eval_every:
+                from igsm.evaluation.accuracy import monitor
+                from igsm.evaluation.settings import validate_eval
+
+                validate_eval(config)
+                measure = monitor(config, mesh)
+            outcome = train(config, args.workdir, measure, mesh)
     except TrainingError as error:
         print(f"igsm: {error}", file=sys.stderr)
         return 1

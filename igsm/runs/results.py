@@ -18,6 +18,11 @@ def fingerprint(settings: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def settings_path(folder: epath.Path, hashed: str) -> epath.Path:
+    """The file that spells out a line's `settings` hash."""
+    return folder / "settings" / f"{hashed}.json"
+
+
 def read_lines(path: epath.Path) -> list[Line]:
     """The file's JSON lines, or none if it does not exist."""
     if not path.exists():
@@ -50,6 +55,7 @@ def cell(
     lines = [line | stamp for line in compute()]
 
     def store() -> None:
+        write_atomically(settings_path(path.parent, stamp["settings"]), json.dumps(settings))
         same_model = (old for old in read_lines(path) if old.get("checkpoint") == checkpoint)
         write_lines(path, [old for old in same_model if old.get("cell") != name] + lines)
 

@@ -71,7 +71,8 @@ def started(cluster: Cluster) -> Iterator[None]:
 
 def is_main_process() -> bool:
     """Whether this is the one process that writes logs and results."""
-    return jax.process_index() == 0
+    # Asking JAX would claim the devices, which a sweep and a report must leave to others.
+    return distributed.global_state.client is None or jax.process_index() == 0
 
 
 def exchange(value: T) -> list[T]:

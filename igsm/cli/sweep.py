@@ -1,0 +1,94 @@
+"""`igsm sweep`."""
+
+import argparse
+import dataclasses
+import math
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from igsm.cli.main import Parser
+from igsm.training import signals
+
+_STOPPED: dict[int, int] = {signal.SIGTERM: 75, signal.SIGINT: 130}  # as for `igsm train`
+_FAILED, _ELSEWHERE = 1, 3
+
+
+def main(argv: Sequence[str]) -> int:
+    # Until the runner takes the signals over there is no child to wait for, so leave at once.
+    with signals.handled(lambda number: os._exit(_STOPPED[number])):
+        return _sweep(argv)
+
+
+def _cores(text: str) -> tuple[int, ...]:
+    spans = [[int(end) for end in part.split("-", 1)] for part in text.split(",")]
+    if not all(span[0] <= span[-1] < 2**16 for span in spans):
+        raise ValueError(text)
+    return tuple(core for span in spans for core in range(span[0], span[-1] + 1))
+
+
+def _gpus(text: str) -> tuple[str, ...]:
+    if not all(gpus := tuple(text.split(","))):
+        raise ValueError(text)
+    return gpus
+
+
+def _positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
+
+
+def _parser() -> Parser:
+    parser = Parser("sweep")
+    add = parser.add_argument
+    add("--config", help="a preset or a file, as NAME[:ARGUMENT], such as depth_width:smoke")
+    add("--workdir", help="the sweep's directory: a local path or gs://BUCKET/PATH")
+    add("--tasks", help="evaluation tasks, with commas, in place of the sweep's own")
+    add("--index", type=int, metavar="I", help="run only this cell, counted from 0")
+    add("--dry-run", action="store_true", help="list the cells with their costs, and stop")
+    add("--rate", type=_positive, help="for --dry-run: one device's FLOP/s")
+    add("--bandwidth", type=_positive, help="for --dry-run: its memory's bytes a second")
+    add("--preflight", type=Path, help=argparse.SUPPRESS)  # the sweep's own first child
+    share = parser.add_mutually_exclusive_group().add_argument
+    share("--gpus", nargs="+", type=_gpus, default=[], help="a cell on each: 0 1, or 0,1 2,3")
+    share("--cores", nargs="+", type=_cores, default=[], help="a cell on each: 0 1, or 0-3 4-7")
+    return parser
+
+
+def _sweep(argv: Sequence[str]) -> int:
+    # These take seconds to import, during which a signal may come.
+    from igsm.cli import flags
+    from igsm.runs import runtime
+    from igsm.sweep import Slot, State, load_sweep, preflight, run_sweep
+    from igsm.sweep.dry_run import dry_run
+
+    parser = _parser()
+    flags.add_cluster_flags(parser)
+    args, overrides = flags.parse_with_overrides(parser, argv)
+    cluster = flags.cluster(args)
+    if args.preflight:
+        with runtime.started(cluster):
+            preflight.check(args.preflight)
+        return 0
+    if not args.config or not (args.workdir or args.dry_run):
+        parser.error("--config and --workdir are required")
+    sweep = load_sweep(args.config, overrides)
+    if args.tasks is not None:
+        sweep = dataclasses.replace(sweep, tasks=[task.strip() for task in args.tasks.split(",")])
+    if args.dry_run:
+        print(dry_run(sweep, args.index, args.rate, args.bandwidth))
+        return 0
+
+    slots = [Slot(gpus=gpus) for gpus in args.gpus] + [Slot(cores=cores) for cores in args.cores]
+    summary = run_sweep(sweep, args.workdir, index=args.index, slots=slots, cluster=cluster)
+    states = list(summary.states.values())
+    if runtime.is_main_process():
+        for name, cause in summary.failures.items():
+            print(f"igsm: cell {name} failed: {cause}", file=sys.stderr)
+        print(", ".join(f"{states.count(state)} {state}" for state in State if state in states))
+    if State.UNFINISHED in states:
+        return _STOPPED[summary.signal]
+    return _FAILED if summary.failures else _ELSEWHERE if State.RUNNING in states else 0

@@ -1,0 +1,1 @@
+"""The page, figures and CSV of a run or a sweep: see `igsm.report.page.write_report`."""

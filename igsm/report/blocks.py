@@ -1,0 +1,66 @@
+"""What a page is made of. They hold plain text, which the template escapes."""
+
+import base64
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import matplotlib
+from etils import epath
+from matplotlib.figure import Figure
+
+from igsm.figures import save_figure
+from igsm.report.samples import Sample
+from igsm.report.tables import Table
+
+FORMATS = ("png", "pdf")
+
+
+class Text(NamedTuple):
+    text: str
+    style: str = ""  # or "label", "warning"
+
+
+class Picture(NamedTuple):
+    stem: str
+    caption: str
+    png: str  # in base64
+    inches: float  # wide
+
+
+class Section(NamedTuple):
+    title: str
+    blocks: Sequence["Block | None"]
+    folded: bool = False
+
+
+Block = Text | Table | Picture | Sample | Section
+
+
+class Gallery:
+    """Saves each figure as it comes, so that few are in memory at once."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        self._folder = folder
+        self._stems: set[str] = set()
+
+    def add(self, figure: Figure | None, name: str, caption: str) -> Picture | None:
+        if figure is None:
+            return None
+        stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:200]
+        while stem in self._stems:
+            stem += "-"
+        self._stems.add(stem)
+        # Publishers refuse Matplotlib's default of Type 3 fonts.
+        with matplotlib.rc_context({"pdf.fonttype": 42}):
+            for suffix in FORMATS:
+                save_figure(figure, self._folder / f"{stem}.{suffix}")
+        png = base64.b64encode((self._folder / f"{stem}.png").read_bytes()).decode()
+        return Picture(stem, caption, png, figure.get_figwidth())
+
+    def remove_others(self) -> None:
+        """An earlier report's figures may show results that have since been replaced."""
+        for path in list(self._folder.iterdir()) if self._folder.exists() else []:
+            is_ours = path.suffix[1:] in FORMATS and path.name.startswith("setting-")
+            if is_ours and path.stem not in self._stems:
+                path.unlink()

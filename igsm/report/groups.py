@@ -1,0 +1,181 @@
+"""Which results may stand side by side.
+
+Runs are compared only if they differ in nothing but shape and seed, and their accuracies only at
+one step and with one set of evaluation settings.
+"""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from igsm.report.models import SHAPE_KEYS, Model, Shape
+from igsm.runs.config import flatten, matters
+from igsm.runs.results import Line, fingerprint
+
+VERDICTS = ("accuracy", "accuracy by paper")
+SAME_SIZE = 1.15  # the paper's shapes of one size differ by up to 13%
+
+
+class Score(NamedTuple):
+    model: Model
+    line: Line
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    number: int  # from 1
+    models: list[Model]
+    distinguishing: dict[str, Any]  # its values of the keys that differ among the groups
+    step: int  # the latest at which any has an accuracy, or 0
+    scores: list[Score]  # the comparable accuracies, up to that step
+    left_out: list[str]
+
+    @property
+    def config(self) -> ConfigDict:
+        return self.models[0].run.config
+
+    @functools.cached_property
+    def shapes(self) -> list[Shape]:
+        return sorted({model.shape for model in self.models})
+
+    @functools.cached_property
+    def sizes(self) -> list[list[Shape]]:
+        """The shapes in classes of about one size: the smallest first, and each by depth."""
+        classes: list[list[Shape]] = []
+        for shape in sorted(self.shapes, key=lambda shape: shape.parameters):
+            if not classes or shape.parameters > SAME_SIZE * classes[-1][0].parameters:
+                classes.append([])
+            classes[-1].append(shape)
+        return [sorted(shapes) for shapes in classes]
+
+
+@dataclasses.dataclass(frozen=True)
+class Panel:
+    """A group's accuracies on one split."""
+
+    group: Group
+    split: str
+
+    def scores(self, shape: Shape | None = None, **wanted: Any) -> list[Score]:
+        """Strict and at the group's step, unless `wanted` says otherwise. None matches any."""
+        wanted = {"split": self.split, "metric": "accuracy", "step": self.group.step} | wanted
+        wanted = {key: value for key, value in wanted.items() if value is not None}
+        return [
+            score
+            for score in self.group.scores
+            if shape in (None, score.model.shape) and wanted.items() <= score.line.items()
+        ]
+
+    def values(self, shape: Shape, name: str, decoder: str | None = None) -> list[float]:
+        """One for each seed."""
+        scores = self.scores(shape, set=name, decoder=decoder or self.decoder)
+        return [line["value"] for _, line in scores]
+
+    def best(self, shape: Shape, name: str) -> list[Score]:
+        """What the paper takes the best of, best first: each seed, greedy and with beams."""
+        scores = self.scores(shape, set=name, metric="accuracy by paper")
+        papers = [score for score in scores if score.line["decoder"] != "sample"]
+        return sorted(papers or scores, key=lambda score: -score.line["value"])
+
+    @functools.cached_property
+    def decoders(self) -> list[str]:
+        found = {line["decoder"] for _, line in self.scores()}
+        return sorted(found, key=lambda name: (name != "greedy", name))
+
+    @property
+    def decoder(self) -> str:
+        """The one that the figures show."""
+        return self.decoders[0]
+
+    @functools.cached_property
+    def ops(self) -> dict[str, int]:
+        """The sets of an exact `op`, shortest first."""
+        found = {line["set"]: line["op"] for _, line in self.scores() if "op" in line}
+        return dict(sorted(found.items(), key=lambda item: item[1]))
+
+    @functools.cached_property
+    def sets(self) -> list[str]:
+        others = sorted({line["set"] for _, line in self.scores()} - self.ops.keys())
+        reasked = [name for name in others if name.startswith("reask")]
+        return [name for name in others if name not in reasked] + [*self.ops, *reasked]
+
+    @functools.cached_property
+    def focus(self) -> list[str]:
+        """Chosen without a look at the results: as in training, its longest, the longest of all."""
+        most = self.group.config.data.max_op
+        names = dict.fromkeys([f"op<={most}", f"op={most}", *list(self.ops)[-1:]])
+        return [name for name in names if name in self.sets] or self.sets[:1]
+
+
+def panels(group: Group) -> list[Panel]:
+    splits = {line["split"] for _, line in group.scores if line["step"] == group.step}
+    return [Panel(group, split) for split in sorted(splits, key=lambda s: (s != "test", s))]
+
+
+def make_groups(models: Sequence[Model]) -> list[Group]:
+    members: dict[str, list[Model]] = {}
+    for model in models:
+        members.setdefault(fingerprint(_setting(model)), []).append(model)
+    settings = [_setting(own[0]) for own in members.values()]
+    varying = [key for each in settings for key in each if each[key] != settings[0][key]]
+    return [
+        _group(number, own, {key: setting[key] for key in sorted(varying)})
+        for number, (own, setting) in enumerate(zip(members.values(), settings, strict=True), 1)
+    ]
+
+
+def _setting(model: Model) -> dict[str, Any]:
+    values = flatten(model.run.config).items()
+    return {
+        key: value for key, value in values if matters(key) and key not in ("seed", *SHAPE_KEYS)
+    }
+
+
+def _group(number: int, models: list[Model], distinguishing: dict[str, Any]) -> Group:
+    models = sorted(models, key=lambda model: (model.shape, model.run.config.seed))
+    scores, left_out = [], []
+    seen: dict[tuple[Shape, int], Model] = {}
+    for model in models:
+        own = [Score(model, line) for line in model.lines if line["metric"] in VERDICTS]
+        first = seen.setdefault((model.shape, model.run.config.seed), model) if own else model
+        if first is model:
+            scores += own
+        else:
+            left_out.append(f"{model.name} has the shape and the seed of {first.name}.")
+    step = max((line["step"] for _, line in scores), default=0)
+    final = [score for score in scores if score.line["step"] == step]
+    # The same problems and context throughout; then one kind of each decoder, and of each cell.
+    kept = _commonest(final, lambda _: "", lambda line: (line["n"], *_how(line, "seed", "context")))
+    kept = _commonest(kept, lambda x: x["decoder"], lambda x: _how(x, "temperature", "beams"))
+    kept = _commonest(kept, lambda line: line["cell"], lambda line: line["settings"])
+    hashes = {line["settings"] for _, line in kept}
+    for model in models:
+        others = {
+            f"{line['cell']} at step {line['step']:,}": None
+            for owner, line in scores
+            if owner is model and line["settings"] not in hashes
+        }
+        if others:
+            left_out.append(f"{model.name} was evaluated with other settings: {'; '.join(others)}.")
+    scores = [score for score in scores if score.line["settings"] in hashes]
+    return Group(number, models, distinguishing, step, scores, left_out)
+
+
+def _how(line: Line, *keys: str) -> tuple:
+    return tuple(map(line["made_with"].get, keys))
+
+
+def _commonest(
+    scores: list[Score], within: Callable[[Line], Hashable], kind: Callable[[Line], Hashable]
+) -> list[Score]:
+    """The scores that are of the commonest `kind` among those with the same value of `within`."""
+    votes: dict[Hashable, collections.Counter] = collections.defaultdict(collections.Counter)
+    for _, line in scores:
+        votes[within(line)][kind(line)] += 1
+    return [
+        each for each in scores if kind(each.line) == votes[within(each.line)].most_common(1)[0][0]
+    ]

@@ -1,0 +1,99 @@
+"""What a report knows of one run: its shape, its training curves and its results."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from igsm.report.tables import TABLES
+from igsm.runs.cells import current_lines, read_json
+from igsm.runs.results import Line, settings_path
+from igsm.runs.run import Run
+from igsm.runs.settings import model_config
+
+CURVES = ("loss", "solution_loss", "accuracy")
+SHAPE_KEYS = ("model.layers", "model.heads", "model.head_dim", "model.mlp_dim")
+
+# Two of a task's cells with the same values of these measure the same thing.
+_SUBJECT = ("metric", "set", "split", "decoder", "method", "parameters", "solutions")
+
+
+class Shape(NamedTuple):
+    """Shapes sort by depth, then by size."""
+
+    layers: int
+    parameters: int  # outside the embeddings
+    heads: int
+    head_dim: int
+    hidden: int
+
+    @staticmethod
+    def of(config: ConfigDict) -> "Shape":
+        model = model_config(config)
+        size = model.parameters(embeddings=False)
+        return Shape(model.layers, size, model.heads, model.head_dim, model.hidden)
+
+    @property
+    def width(self) -> int:
+        return self.heads * self.head_dim
+
+    @property
+    def name(self) -> str:
+        """The paper's `GPT2-layers-heads`, and how it departs from that."""
+        head = f" head {self.head_dim}" * (self.head_dim != 64)
+        mlp = f" MLP {self.hidden}" * (self.hidden != 4 * self.width)
+        return f"GPT2-{self.layers}-{self.heads}{head}{mlp}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    run: Run
+    shape: Shape
+    curves: dict[str, dict[int, float]]  # each of CURVES that was logged, by step
+    lines: list[Line]  # with `task`, and in `made_with` what the `settings` hash stands for
+
+    def latest(self, task: str) -> list[Line]:
+        lines = [line for line in self.lines if line["task"] == task]
+        step = max((line["step"] for line in lines), default=0)
+        return [line for line in lines if line["step"] == step]
+
+    def outputs(self, line: Line) -> Iterator[dict[str, Any]]:
+        """The problems behind an accuracy line, with what the model wrote, as far as they exist."""
+        path = self.run.path / "eval" / str(line["step"]) / line["outputs"]
+        if path.exists():
+            with path.open() as file:
+                yield from map(json.loads, file)
+
+
+def read_model(path: epath.Path, known_settings: dict[str, dict[str, Any]]) -> Model:
+    """`known_settings` is shared among the runs, most of which have the same hashes."""
+    run, lines = Run.open(path), []
+    folders = list((path / "eval").iterdir()) if (path / "eval").exists() else []
+    for step in sorted(int(folder.name) for folder in folders if folder.name.isdecimal()):
+        for task in TABLES:
+            for line in _newest(current_lines(run, step, task)):
+                hashed = line["settings"]
+                # One object for each hash, so that it is read once, from any run that has it.
+                if not (made_with := known_settings.setdefault(hashed, {})):
+                    made_with |= read_json(settings_path(path / "eval" / str(step), hashed))
+                lines.append(line | {"task": task, "made_with": made_with})
+    metrics = run.metrics()
+    curves = {
+        name: {line["step"]: line[name] for line in metrics if line.get(name) is not None}
+        for name in CURVES
+    }
+    return Model(path.name, run, Shape.of(run.config), curves, lines)
+
+
+def _newest(lines: list[Line]) -> list[Line]:
+    """Without what a later cell has measured again, as when `probe.names` has changed."""
+
+    def subject(line: Line) -> tuple:
+        return tuple(map(line.get, _SUBJECT))
+
+    last = {subject(line): line["cell"] for line in lines}
+    return [line for line in lines if line["cell"] == last[subject(line)]]

@@ -1,0 +1,118 @@
+"""Writes a report from a directory alone: no model, no device."""
+
+import logging
+from collections.abc import Sequence
+
+import jinja2
+from etils import epath
+
+from igsm.errors import UserError
+from igsm.report import paper, sections, tidy
+from igsm.report.blocks import Block, Gallery, Section, Text
+from igsm.report.figures import training_curves
+from igsm.report.groups import Group, make_groups, panels
+from igsm.report.models import Model, read_model
+from igsm.report.paired import DEEPER, HEAD_TO_HEAD, WIDER, Difference, differences
+from igsm.report.samples import samples
+from igsm.report.tables import Table
+from igsm.runs import files
+from igsm.runs.cells import REPORT, State, Status, status
+
+logger = logging.getLogger(__name__)
+
+
+def write_report(directory: epath.PathLike) -> epath.Path:
+    """Writes `report/` in the directory of a run or a sweep, and returns the path of its page."""
+    path = files.resolve(directory)
+    cells, folder = status(path), path / REPORT
+    models, warnings = _read_models(cells)
+    report, groups = _Report(Gallery(folder / "figures")), make_groups(models)
+    body = [report.group_section(group, alone=len(cells) == 1) for group in groups]
+    if unfinished := sum(cell.state != State.FINISHED for cell in cells):
+        warnings.append(Text(f"{unfinished} of {len(cells)} run(s) are not finished.", "warning"))
+    if report.answers:
+        answers = [Text(sections.HOW_TO_READ), *report.answers]
+        body.insert(0, Section("Does depth matter more than width?", answers))
+    body.append(Section("Runs", [_runs_table(cells, groups)]))
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("igsm.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    page = templates.get_template("page.html").render(
+        name=path.name, warnings=warnings, sections=body, source=paper.SOURCE
+    )
+    table = tidy.as_csv(report.rows, list(groups[0].distinguishing) if groups else [])
+    for name, text in (("results.csv", table), ("index.html", page)):
+        files.write_atomically(folder / name, text.encode(errors="replace"))
+    report.gallery.remove_others()
+    return folder / "index.html"
+
+
+def _read_models(cells: Sequence[Status]) -> tuple[list[Model], list[Text]]:
+    models, warnings = [], []
+    known_settings: dict[str, dict] = {}
+    for cell in cells:
+        if (cell.path / "config.json").exists():
+            try:
+                models.append(read_model(cell.path, known_settings))
+            except UserError as error:
+                if len(cells) == 1:
+                    raise
+                logger.warning("%s is left out: %s", cell.name, error)
+                warnings.append(Text(f"{cell.name} is left out: {error}", "warning"))
+    for model in models:
+        paper.annotate(model)
+    return models, warnings
+
+
+def _runs_table(cells: Sequence[Status], groups: Sequence[Group]) -> Table:
+    numbers = {model.name: group.number for group in groups for model in group.models}
+    rows = [[cell.name, cell.state, numbers.get(cell.name, ""), cell.progress] for cell in cells]
+    causes = "\n".join(f"{cell.name}: {cell.detail}" for cell in cells if cell.detail)
+    return Table("", ["run", "state", "setting", "step"], rows, labels=2, note=causes)
+
+
+def _headline(found: Sequence[Difference], name: str) -> list[Difference]:
+    """On one set: the largest step in depth, in width, and one against the other."""
+    deeper, wider, head_to_head = (
+        [each for each in found if (each.set, each.pair.question) == (name, question)]
+        for question in (DEEPER, WIDER, HEAD_TO_HEAD)
+    )
+    deeper = [each for each in deeper if each.pair.against == deeper[0].pair.against]
+    wider = [each for each in wider if each.pair.against == wider[0].pair.against]
+    return [*deeper[-1:], *wider[-1:], *head_to_head]
+
+
+class _Report:
+    """Gathers the CSV's rows and the answers for the top of the page, group by group."""
+
+    def __init__(self, gallery: Gallery) -> None:
+        self.gallery = gallery
+        self.rows: list[tidy.Row] = []
+        self.answers: list[Block] = []
+
+    def group_section(self, group: Group, alone: bool) -> Section:
+        title, notes = sections.title(group), list[str]()
+        blocks: list[Block | None] = []
+        for panel in panels(group):
+            found = list(differences(panel, notes))
+            blocks.append(sections.accuracy_section(panel, found, self.gallery))
+            self.rows += tidy.panel_rows(panel, found)
+            if headline := [each for name in panel.focus for each in _headline(found, name)]:
+                heading = f"{title}, {panel.split} buckets, step {group.step:,}"
+                table = sections.differences_table(heading, headline, panel.decoder)
+                self.answers.append(table._replace(note=""))
+        caption = "One line for each run. Most tokens are random by design: judge by accuracy."
+        curves = self.gallery.add(training_curves(group), f"setting {group.number} curves", caption)
+        blocks += [curves and Section("Training", [curves]), sections.read_out_section(group)]
+        each_model = []
+        for model in group.models:
+            logger.info("Drawing %s", model.name)
+            shown = list(samples(model))
+            each_model.append(sections.model_section(group, model, shown, self.gallery, not alone))
+            self.rows += tidy.model_rows(group, model, shown)
+        blocks += each_model if alone else [Section("Each model", each_model)]
+        warnings = [Text(note, "warning") for note in dict.fromkeys(notes)]
+        return Section(title, [*sections.introduction(group), *warnings, *blocks])

@@ -1,0 +1,143 @@
+"""Differences between two shapes, on the very same problems."""
+
+import functools
+import hashlib
+import logging
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from igsm.checking import check
+from igsm.errors import UserError
+from igsm.evaluation.intervals import Z
+from igsm.report.groups import Group, Panel, Score
+from igsm.report.models import Shape
+
+logger = logging.getLogger(__name__)
+
+Interval = tuple[float, float]
+DEEPER, WIDER, HEAD_TO_HEAD = "deeper, same size", "wider, same depth", "deep against wide"
+
+
+class Pair(NamedTuple):
+    question: str
+    shape: Shape
+    against: Shape
+
+
+class Difference(NamedTuple):
+    """In strict accuracy: the shape's mean over its seeds, less that of the other."""
+
+    pair: Pair
+    set: str
+    problems: int
+    seeds: tuple[int, int]
+    value: float
+    over_problems: Interval  # for these very models
+    over_seeds: Interval | None  # for these very problems
+
+    @property
+    def reading(self) -> str:
+        if self.over_seeds is None:
+            return "needs 2 seeds"
+        ends = (*self.over_problems, *self.over_seeds)
+        return "better" if min(ends) > 0 else "worse" if max(ends) < 0 else "unresolved"
+
+
+class _Graded(NamedTuple):
+    problems: str  # a hash of their text
+    correct: np.ndarray
+
+
+def pairs(group: Group) -> list[Pair]:
+    """Chosen by shape alone, so that no result picks its own comparison."""
+    shapes, found = group.shapes, []
+    shallowest = [shape for shape in shapes if shape.layers == shapes[0].layers]
+    deep_and_small, shallow_and_large = group.sizes[0][-1], shallowest[-1]
+    if deep_and_small.layers > shallow_and_large.layers and shallow_and_large not in group.sizes[0]:
+        found.append(Pair(HEAD_TO_HEAD, deep_and_small, shallow_and_large))
+    for first, *others in group.sizes:
+        found += [Pair(DEEPER, shape, first) for shape in others if shape.layers > first.layers]
+    for layers in sorted({shape.layers for shape in shapes}):
+        first, *others = (shape for shape in shapes if shape.layers == layers)
+        found += [Pair(WIDER, shape, first) for shape in others if shape.width > first.width]
+    met = {shape for pair in found for shape in (pair.shape, pair.against)}
+    return found + [Pair("other", shape, shapes[0]) for shape in shapes[1:] if shape not in met]
+
+
+def over_problems(differences: np.ndarray) -> Interval:
+    """Agresti and Min's 95% interval for paired proportions, on each problem's difference.
+
+    Its two added problems keep it from shrinking to nothing when the models always agree.
+    """
+    count = len(differences) + 2
+    middle = differences.sum() / count
+    half = Z * math.sqrt((((differences**2).sum() + 1) / count - middle**2) / count)
+    return max(-1.0, float(middle - half)), min(1.0, float(middle + half))
+
+
+def over_seeds(ours: np.ndarray, theirs: np.ndarray) -> Interval | None:
+    """Welch's 95% interval for the difference of two means, from each seed's accuracy."""
+    if min(len(ours), len(theirs)) < 2:
+        return None
+    variances = [each.var(ddof=1) / len(each) for each in (ours, theirs)]
+    middle, half = ours.mean() - theirs.mean(), 0.0
+    if total := sum(variances):
+        freedom = total**2 / (
+            variances[0] ** 2 / (len(ours) - 1) + variances[1] ** 2 / (len(theirs) - 1)
+        )
+        half = stats.t.ppf(0.975, freedom) * math.sqrt(total)
+    return max(-1.0, float(middle - half)), min(1.0, float(middle + half))
+
+
+def differences(panel: Panel, notes: list[str]) -> Iterator[Difference]:
+    """For each pair, on each set in focus. What cannot be paired is added to `notes`."""
+
+    @functools.cache
+    def graded(shape: Shape, name: str) -> list[_Graded]:
+        scores = panel.scores(shape, set=name, decoder=panel.decoder)
+        return [found for score in scores if (found := _regrade(score, notes))]
+
+    for pair in pairs(panel.group):
+        for name in panel.focus:
+            sides = graded(pair.shape, name), graded(pair.against, name)
+            if not all(sides):
+                continue
+            if len({each.problems for side in sides for each in side}) > 1:
+                notes.append(
+                    f"{pair.shape.name} and {pair.against.name} met other {name} problems."
+                )
+                continue
+            ours, theirs = (np.array([each.correct for each in side]) for side in sides)
+            each_problem = ours.mean(0) - theirs.mean(0)
+            yield Difference(
+                pair,
+                name,
+                problems=len(each_problem),
+                seeds=(len(ours), len(theirs)),
+                value=float(ours.mean() - theirs.mean()),
+                over_problems=over_problems(each_problem),
+                over_seeds=over_seeds(ours.mean(1), theirs.mean(1)),
+            )
+
+
+def _regrade(score: Score, notes: list[str]) -> _Graded | None:
+    model, line = score
+    logger.info("Grading %s: %s", model.name, line["cell"])
+    text, correct = hashlib.sha256(), []
+    try:
+        for record in model.outputs(line):
+            correct.append(check(record, record["output"]).correct)
+            text.update(f"{record['problem']}\n{record['question']}\n".encode())
+    except (UserError, ValueError, KeyError):
+        correct = []
+    if len(correct) != line["n"] or sum(correct) != round(line["value"] * line["n"]):
+        notes.append(
+            f"{model.name} is left out of the differences on {line['set']}: its {line['outputs']} "
+            "is missing, or does not give its stored accuracy."
+        )
+        return None
+    return _Graded(text.hexdigest(), np.array(correct))

@@ -1,0 +1,82 @@
+"""Every figure of a report as one row of one CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from igsm.report import paper
+from igsm.report.groups import Group, Panel
+from igsm.report.models import Model, Shape
+from igsm.report.paired import Difference
+from igsm.report.samples import Sample
+from igsm.runs.results import Line
+from igsm.runs.settings import training_flops
+
+Row = dict[str, Any]
+
+COLUMNS = (
+    *("setting", "run", "shape", "layers", "width", "size", "seed", "step", "flops"),
+    *("task", "metric", "set", "split", "op", "decoder", "kind", "method", "layer"),
+    *("parameters", "distance", "solutions", "against", "index"),
+    *("value", "n", "low", "high", "seeds_low", "seeds_high"),
+    *("untrained", "majority", "positive", "negative", "paper", "settings", "compared", "text"),
+)
+
+
+def model_rows(group: Group, model: Model, samples: Iterable[Sample]) -> Iterator[Row]:
+    config = model.run.config
+    which = _which(group, model.shape) | {"run": model.name, "seed": config.seed}
+    flops_a_step = training_flops(config) // config.train.steps
+    compared = {id(line) for _, line in group.scores}
+
+    def row(line: Line) -> Row:
+        return line | which | {"flops": flops_a_step * line["step"]}
+
+    for line in model.lines:
+        low, high = line.get("interval", (None, None))
+        yield row(line) | {"low": low, "high": high, "compared": int(id(line) in compared)}
+    for metric, curve in model.curves.items():
+        for step, value in curve.items():
+            yield row({"task": "training", "metric": metric, "step": step, "value": value})
+    for each in samples:
+        shown = {key: each.line[key] for key in ("step", "set", "split", "decoder", "settings")}
+        shown |= {"task": "sample", "metric": "correct", "value": int(not each.mistake)}
+        yield row(shown | {"index": each.index, "kind": each.mistake, "text": each.output})
+
+
+def panel_rows(panel: Panel, differences: Iterable[Difference]) -> Iterator[Row]:
+    shared = {"task": "comparison", "step": panel.group.step, "split": panel.split}
+    for shape in panel.group.shapes:
+        for name in panel.sets:
+            if scores := panel.best(shape, name):
+                best = {"metric": "best accuracy by paper", "set": name, "n": len(scores)}
+                best |= {"value": scores[0].line["value"], "paper": paper.figure_9(scores)}
+                yield _which(panel.group, shape) | shared | best
+    for each in differences:
+        row = {"metric": "paired difference", "set": each.set, "decoder": panel.decoder}
+        row |= {"kind": each.pair.question, "against": each.pair.against.name}
+        ends = (*each.over_problems, *(each.over_seeds or (None, None)))
+        numbers = dict(zip(("low", "high", "seeds_low", "seeds_high"), ends, strict=True))
+        numbers |= {"value": each.value, "n": each.problems}
+        yield _which(panel.group, each.pair.shape) | shared | row | numbers
+
+
+def as_csv(rows: Iterable[Row], config_keys: Sequence[str]) -> str:
+    columns, text = [*COLUMNS, *config_keys], io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(columns)
+    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
+
+
+def _which(group: Group, shape: Shape) -> Row:
+    sizes = {"layers": shape.layers, "width": shape.width, "size": shape.parameters}
+    return {"setting": group.number, "shape": shape.name, **sizes, **group.distinguishing}
+
+
+def _inert(value: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running text as a formula. Numbers stay numbers."""
+    if isinstance(value, str) and (value[:1].isspace() or value.startswith(("=", "+", "-", "@"))):
+        return f"'{value}"
+    return value

@@ -1,0 +1,113 @@
+"""A sweep's directory: one run directory for each cell, and where each of them stands.
+
+`sweep.json` has each cell's plan, a hash of all that it is to do. A cell's `ending.json` says how
+its last attempt ended, and counts only for the plan that it names.
+"""
+
+import enum
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from etils import epath
+
+from igsm.errors import UserError
+from igsm.runs import files, lease
+from igsm.runs.results import Line, read_lines
+from igsm.runs.run import Run
+
+MANIFEST, ENDING, LEASE, REPORT = "sweep.json", "ending.json", "sweep-lease.json", "report"
+
+
+class State(enum.StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    UNFINISHED = "unfinished"
+    FAILED = "failed"
+    FINISHED = "finished"
+
+
+class Status(NamedTuple):
+    name: str
+    path: epath.Path
+    state: State
+    progress: str = ""  # logged steps of all steps
+    detail: str = ""
+
+
+def read_json(path: epath.Path) -> dict[str, Any]:
+    """The file's object, which is empty if there is no such file."""
+    try:
+        return dict(json.loads(path.read_text()))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is damaged; remove it, and run the command again") from error
+
+
+def current_lines(run: Run, step: int, task: str) -> list[Line]:
+    """A task's results, unless the step has been trained anew since. It needs no checkpoint."""
+    lines = read_lines(run.path / "eval" / str(step) / f"{task}.jsonl")
+    if lines and (run.checkpoints / str(step)).exists():
+        identity = run.checkpoint_id(step)
+        return [line for line in lines if line["checkpoint"] == identity]
+    return lines
+
+
+def record_failure(path: epath.Path, plan: str, cause: str) -> None:
+    files.write_atomically(path / ENDING, json.dumps({"plan": plan, "failure": cause}))
+
+
+def record_success(path: epath.Path, plan: str, tasks: Iterable[str]) -> None:
+    run = Run.open(path)
+    step = run.find_step()
+    results = {task: sorted(_stamps(run, step, task)) for task in tasks}
+    ending = {"plan": plan, "step": step, "results": results}
+    files.write_atomically(path / ENDING, json.dumps(ending))
+
+
+def is_finished(path: epath.Path, plan: str) -> bool:
+    """Whether the plan was carried out, and its results are all still there."""
+    ending = read_json(path / ENDING)
+    if ending.get("plan") != plan or "results" not in ending:
+        return False
+    run = Run.open(path)
+    return all(
+        _stamps(run, ending["step"], task).issuperset(stamps)
+        for task, stamps in ending["results"].items()
+    )
+
+
+def status(workdir: epath.PathLike) -> list[Status]:
+    """Of a run, or of a sweep's cells and then any other run in its directory."""
+    path = files.resolve(workdir)
+    if (path / "config.json").exists():
+        return [_status(path, None)]
+    plans = read_json(path / MANIFEST)
+    children = path.iterdir() if path.is_dir() else []
+    runs = sorted(child.name for child in children if (child / "config.json").exists())
+    if not plans and not runs:
+        raise UserError(f"{path} holds no run and no sweep; give the --workdir of one")
+    return [_status(path / name, plans.get(name)) for name in dict.fromkeys([*plans, *runs])]
+
+
+def _stamps(run: Run, step: int, task: str) -> set[str]:
+    return {f"{line['checkpoint']} {line['settings']}" for line in current_lines(run, step, task)}
+
+
+def _status(path: epath.Path, plan: str | None) -> Status:
+    try:
+        run = Run.open(path) if (path / "config.json").exists() else None
+        step = max((line["step"] for line in run.metrics()), default=0) if run else 0
+        progress = f"{step:,}/{run.config.train.steps:,}" if run else ""
+        ending = read_json(path / ENDING)
+        if lease.is_held(path / LEASE) or (run and run.has_live_trainer()):
+            return Status(path.name, path, State.RUNNING, progress)
+        if ending.get("plan") == plan and "failure" in ending:
+            return Status(path.name, path, State.FAILED, progress, ending["failure"])
+        if run is None:
+            return Status(path.name, path, State.WAITING)
+        done = is_finished(path, plan) if plan else step >= run.config.train.steps
+        return Status(path.name, path, State.FINISHED if done else State.UNFINISHED, progress)
+    except UserError as error:  # one damaged cell must not hide the others
+        return Status(path.name, path, State.FAILED, detail=str(error))

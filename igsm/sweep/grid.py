@@ -1,0 +1,95 @@
+"""What a sweep is: named configs, and the tasks that each is evaluated on."""
+
+import contextlib
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from igsm import evaluator
+from igsm.errors import UserError
+from igsm.runs import cells, settings
+from igsm.runs.config import call_config_file, flatten, matters, with_overrides
+from igsm.runs.results import fingerprint
+from ml_collections_configs import base
+
+# From a label, which becomes part of a cell's name, to overrides or a whole config.
+Axis = Mapping[str, Mapping[str, Any] | ConfigDict]
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.=+-]{0,199}")
+
+
+class Cell(NamedTuple):
+    name: str  # of its run directory
+    config: ConfigDict
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    cells: Sequence[Cell]
+    tasks: Sequence[str] = ("accuracy", "layers")
+    rate: float = 3e14  # for estimates: one device's FLOP/s. This is 30% of an H100's peak.
+
+
+def axis(key: str, values: Iterable[Any]) -> Axis:
+    """One config key's values, labelled like `seed=0`."""
+    return {f"{key.rpartition('.')[2]}={value}": {key: value} for value in values}
+
+
+def grid(*axes: Axis) -> list[Cell]:
+    """Every combination, on top of the base config. A later axis overrides an earlier one.
+
+    A name joins the cell's own labels, so it stays the same when an axis grows.
+    """
+    made = []
+    for choice in itertools.product(*(each.items() for each in axes)):
+        name = "_".join(label for label, _ in choice if label)
+        overrides = {key: value for _, part in choice for key, value in flatten(part).items()}
+        with blaming(name):
+            made.append(Cell(name, with_overrides(base.get_config(), overrides)))
+    return made
+
+
+def load_sweep(name: str, overrides: Mapping[str, Any] | None = None) -> Sweep:
+    """The sweep of a preset or a file, `NAME[:ARGUMENT]`, with `overrides` in every cell."""
+    sweep = call_config_file(name)
+    if not isinstance(sweep, Sweep):
+        raise UserError(f"get_config() in {name} must return a Sweep, as depth_width:smoke does")
+    changed = [Cell(name, with_overrides(config, overrides or {})) for name, config in sweep.cells]
+    return dataclasses.replace(sweep, cells=changed)
+
+
+def validate(sweep: Sweep) -> None:
+    """Raises UserError for what is wrong with any cell whatever the devices."""
+    if not sweep.cells:
+        raise UserError("the sweep has no cells; give each axis at least one value")
+    folders = {cells.REPORT, cells.MANIFEST}
+    runs: dict[str, str] = {}
+    for name, config in sweep.cells:
+        if not _NAME.fullmatch(name):
+            raise UserError(
+                f"{name!r} cannot name a cell; use letters and digits, then also _ . = + -"
+            )
+        if name.lower() in folders:  # some file systems ignore case
+            raise UserError(f"the name {name!r} is already taken; give the cell another")
+        folders.add(name.lower())
+        with blaming(name):
+            settings.validate(config)
+            evaluator.validate(config, sweep.tasks)
+        run = fingerprint({key: value for key, value in flatten(config).items() if matters(key)})
+        if runs.setdefault(run, name) != name:
+            raise UserError(
+                f"the cells {runs[run]} and {name} would train the same model; "
+                "remove one, or the override that makes them equal"
+            )
+
+
+@contextlib.contextmanager
+def blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"cell {name}: {error}") from None

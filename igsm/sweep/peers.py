@@ -1,0 +1,70 @@
+"""The sweep's processes, one on each host: they start each stage together, and end it together."""
+
+import contextlib
+import dataclasses
+import socket
+from collections.abc import Iterator
+
+import jax
+from jax._src import distributed  # JAX has no public name for its key-value store
+
+from igsm.runs import runtime
+from igsm.runs.runtime import Cluster
+
+
+@contextlib.contextmanager
+def joined(cluster: Cluster) -> Iterator[None]:
+    """Lets the processes talk, and leaves the accelerators to their children."""
+    if not _has_peers(cluster):
+        yield
+        return
+    with runtime.started(dataclasses.replace(cluster, simulate_devices=1)):
+        yield
+
+
+def next_cluster(cluster: Cluster) -> Cluster:
+    """The cluster of the next stage's children, who meet on a fresh port. All must call it."""
+    if not _has_peers(cluster):
+        return cluster
+    state = distributed.global_state
+    host = str(state.coordinator_address).rpartition(":")[0]
+    ports = runtime.exchange(_free_port() if state.process_id == 0 else None)
+    return dataclasses.replace(
+        cluster,
+        coordinator=f"{host}:{next(filter(None, ports))}",
+        num_processes=state.num_processes,
+        process_id=state.process_id,
+    )
+
+
+def cluster_flags(cluster: Cluster) -> list[str]:
+    given = {key: value for key, value in dataclasses.asdict(cluster).items() if value is not None}
+    flags = ["--distributed"] * given.pop("distributed")
+    return flags + [f"--{key.replace('_', '-')}={value}" for key, value in given.items()]
+
+
+class Noticeboard:
+    """For one stage: tells the other hosts something, without waiting for them."""
+
+    def __init__(self, number: int) -> None:
+        self._folder, self._client = f"igsm-sweep/{number}/", distributed.global_state.client
+
+    def post(self, notice: str) -> None:
+        if self._client is not None:
+            key = f"{self._folder}{notice}-{jax.process_index()}"
+            self._client.key_value_set(key, notice, allow_overwrite=True)
+
+    def notices(self) -> set[str]:
+        if self._client is None:
+            return set()
+        return {notice for _, notice in self._client.key_value_dir_get(self._folder)}
+
+
+def _has_peers(cluster: Cluster) -> bool:
+    return cluster.distributed or cluster.coordinator is not None
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return probe.getsockname()[1]

@@ -1,0 +1,36 @@
+"""The checks that need the devices or the generator, made before any cell trains.
+
+They run in a child, like every stage, since a process never gives its devices back.
+"""
+
+import functools
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from igsm.data.rows import check_context
+from igsm.evaluator import check_sets
+from igsm.runs.config import from_stored
+from igsm.runs.mesh import make_mesh
+from igsm.runs.runtime import on_main
+from igsm.runs.settings import problem_set
+from igsm.sweep.grid import Cell, blaming
+from igsm.sweep.stages import Stage
+from igsm.training.start import check_devices
+
+
+def stage(cells: Sequence[Cell], tasks: Sequence[str], file: Path) -> Stage:
+    configs = {name: config.to_dict() for name, config in cells}
+    file.write_text(json.dumps({"tasks": list(tasks), "configs": configs}))
+    return Stage("check", ["sweep", f"--preflight={file}"])
+
+
+def check(file: Path) -> None:
+    """Raises UserError for the first cell that cannot run here. All processes must call it."""
+    wanted, context_once = json.loads(file.read_text()), functools.cache(check_context)
+    for name, stored in wanted["configs"].items():
+        config = from_stored(stored)
+        with blaming(name):
+            check_devices(config, make_mesh(config.mesh.fsdp))
+            on_main(functools.partial(context_once, problem_set(config), config.data.context))
+            on_main(functools.partial(check_sets, config, wanted["tasks"]))
