@@ -14,6 +14,8 @@ class ModelConfig:
     head_dim: int = 64
     mlp_dim: int = 0  # 0 is four times the width; `hidden` is the width in effect
     rotary_base: float = 10_000.0
+    init_std: float = 0.02  # of the blocks' first weights
+    embedding_std: float = 0.02
     dropout: float = 0.0  # on the embeddings and on each block's two outputs
     dtype: str = "float32"  # of matrix products; weights and the residual stream are float32
     remat: bool = False  # recompute each block in the backward pass
@@ -28,6 +30,8 @@ class ModelConfig:
             "head_dim": (self.head_dim >= 2 and self.head_dim % 2 == 0, "even and at least 2"),
             "mlp_dim": (self.mlp_dim >= 0, "positive, or 0 for four times the width"),
             "rotary_base": (self.rotary_base > 1, "above 1"),
+            "init_std": (self.init_std > 0, "above 0"),
+            "embedding_std": (self.embedding_std > 0, "above 0"),
             "dropout": (0 <= self.dropout < 1, "at least 0 and below 1"),
             "dtype": (self.dtype in DTYPES, f"one of {', '.join(DTYPES)}"),
             "attention": (self.attention in KERNELS, f"one of {', '.join(KERNELS)}"),

@@ -17,3 +17,11 @@ def by_row(x_B: jax.Array) -> jax.Array:
         return x_B
     rows = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
     return jax.lax.with_sharding_constraint(x_B, rows)
+
+
+def gathered(table: jax.Array) -> jax.Array:
+    """A whole copy on each device. To index a split table, the compiler would gather the batch."""
+    mesh = row_mesh(table)
+    if mesh is None or not isinstance(table, jax.core.Tracer):
+        return table
+    return jax.lax.with_sharding_constraint(table, NamedSharding(mesh, PartitionSpec()))

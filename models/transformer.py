@@ -10,9 +10,7 @@ from flax import nnx
 
 from models.attention import causal_attention, masked_attention, rotary_angles, rotate
 from models.config import ModelConfig
-from models.layout import by_row
-
-_INIT_SCALE = 0.02
+from models.layout import by_row, gathered
 
 
 class Cache(NamedTuple):
@@ -47,9 +45,9 @@ class Block(nnx.Module):
     def __init__(self, config: ModelConfig, key: jax.Array) -> None:
         rngs, width = nnx.Rngs(key), config.width
         linear = functools.partial(_Linear, dtype=jnp.dtype(config.dtype), rngs=rngs)
-        reads = nnx.initializers.normal(_INIT_SCALE)
+        reads = nnx.initializers.normal(config.init_std)
         # GPT-2 shrinks whatever writes to the residual stream.
-        writes = nnx.initializers.normal(_INIT_SCALE / (2 * config.layers) ** 0.5)
+        writes = nnx.initializers.normal(config.init_std / (2 * config.layers) ** 0.5)
         self.config = config
         self.attention_norm = _layer_norm(width, rngs)
         self.query = linear(width, width, kernel_init=reads)
@@ -88,19 +86,24 @@ class Transformer(nnx.Module):
         embedding_key, blocks_key = jax.random.split(key)
         shape = (config.vocab_size, config.width)
         self.config = config
-        self.embedding = nnx.Param(_INIT_SCALE * jax.random.normal(embedding_key, shape))
+        self.embedding = nnx.Param(config.embedding_std * jax.random.normal(embedding_key, shape))
         self.blocks = jax.vmap(functools.partial(Block, config))(
             jax.random.split(blocks_key, config.layers)
         )
         self.final_norm = _layer_norm(config.width, nnx.Rngs(key))
 
-    def __call__(self, tokens_BT: jax.Array, dropout_key: jax.Array | None = None) -> jax.Array:
+    def __call__(
+        self,
+        tokens_BT: jax.Array,
+        dropout_key: jax.Array | None = None,
+        mask_BTT: jax.Array | None = None,
+    ) -> jax.Array:
         """The next token's logits [B, T, V], in float32. Dropout applies only with a key."""
         x_BTD = _dropout(self.embed(tokens_BT), self.config.dropout, dropout_key, 0)
-        return self.logits(self._run(self.blocks, x_BTD, None, None, dropout_key)[0])
+        return self.logits(self._run(self.blocks, x_BTD, None, mask_BTT, dropout_key)[0])
 
     def embed(self, tokens: jax.Array) -> jax.Array:
-        return self.embedding[...][tokens]
+        return gathered(self.embedding[...])[tokens]
 
     def logits(self, x: jax.Array) -> jax.Array:
         """The final norm and the tied output layer, on states [..., D]."""

@@ -21,15 +21,20 @@ from igsm.runs.run import Run
 from igsm.training.state import restore_state
 
 MOMENTS = ("starting", "training", "saving")
-_STEPS_PER_KILL = 30  # more than a trainer gets through before it is killed
+_STEPS_PER_KILL = 30  # at most, before the wait for a save
 
 
 def command(workdir: Path, flags: Sequence[str]) -> list[str]:
     return [sys.executable, "-m", "igsm", "train", f"--workdir={workdir}", *flags]
 
 
-def kill_once(workdir: Path, flags: Sequence[str], moment: str, rng: random.Random) -> str:
-    """Starts the trainer and sends it SIGKILL. Returns what it left behind, in words."""
+def kill_once(
+    workdir: Path, flags: Sequence[str], moment: str, steps: int, rng: random.Random
+) -> str:
+    """Starts the trainer and sends it SIGKILL: as it starts, or after `steps` more steps.
+
+    Returns what it left behind, in words.
+    """
     logs = len(list(workdir.glob("tensorboard/events*")))
     with tempfile.TemporaryFile("w+") as errors:
         trainer = subprocess.Popen(command(workdir, flags), stderr=errors)
@@ -46,8 +51,7 @@ def kill_once(workdir: Path, flags: Sequence[str], moment: str, rng: random.Rand
             else:
                 # By the time it opens a new log, it has cleared away the last kill's remains.
                 wait_for(lambda: len(list(workdir.glob("tensorboard/events*"))) > logs)
-            if moment == "training":
-                target = _logged(workdir) + rng.randint(1, 15)
+                target = _logged(workdir) + steps
                 wait_for(lambda: _logged(workdir) >= target)
                 time.sleep(rng.uniform(0, 0.05))
             if moment == "saving":
@@ -99,7 +103,7 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     args, more = parser.parse_known_args()
-    steps = _STEPS_PER_KILL * (args.kills + 1)
+    steps = _STEPS_PER_KILL * (args.kills + 2)
     flags = ["--config=smoke", f"--config.train.steps={steps}", "--config.model.dropout=0.1", *more]
     rng = random.Random(args.seed)
     with tempfile.TemporaryDirectory() as folder:
@@ -107,7 +111,7 @@ def main() -> int:
         subprocess.run(command(unbroken, flags), check=True)
         for number in range(1, args.kills + 1):
             (moment,) = rng.choices(MOMENTS, weights=(1, 2, 2))
-            left = kill_once(broken, flags, moment, rng)
+            left = kill_once(broken, flags, moment, rng.randint(1, _STEPS_PER_KILL), rng)
             print(f"kill {number}, while {moment}: {left}", flush=True)
         subprocess.run(command(broken, flags), check=True)
         wrong = mismatches(broken, unbroken)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import grain
 import jax
@@ -27,7 +28,7 @@ def row_order(config: ConfigDict) -> grain.MapDataset[int]:
 
 def batch_shapes(config: ConfigDict, mesh: Mesh) -> Rows:
     shape = (config.train.batch_size, config.data.context)
-    array = jax.ShapeDtypeStruct(shape, np.int32, sharding=batch_sharding(mesh))
+    array: Any = jax.ShapeDtypeStruct(shape, np.int32, sharding=batch_sharding(mesh))
     return Rows(array, array)
 
 

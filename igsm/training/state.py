@@ -1,6 +1,6 @@
 """All that a step changes, and how it lies on the mesh."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -26,7 +26,8 @@ def state_shapes(config: ConfigDict, mesh: Mesh) -> State:
     """The state with a shape and a sharding in place of each array. It allocates nothing."""
     model = model_shapes(config, mesh)
     optimizer = jax.eval_shape(make_optimizer(config.train).init, model)
-    return laid_out(State(jax.ShapeDtypeStruct((), np.int32), model, optimizer), mesh)
+    step: Any = jax.ShapeDtypeStruct((), np.int32)
+    return laid_out(State(step, model, optimizer), mesh)
 
 
 def first_state(config: ConfigDict, mesh: Mesh, model: Transformer) -> State:

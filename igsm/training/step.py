@@ -63,6 +63,12 @@ def carries_loss(data: ConfigDict, roles: jax.Array) -> jax.Array:
     )
 
 
+def _within_problems(inputs_BT: jax.Array, end: int) -> jax.Array:
+    """A causal mask in which each problem sees what its prompt would: `end`, and itself."""
+    problem_BT = jnp.cumsum(inputs_BT == end, axis=1)
+    return (problem_BT[:, :, None] == problem_BT[:, None]) & jnp.tri(inputs_BT.shape[1], dtype=bool)
+
+
 def _gradient(
     config: ConfigDict, model: Transformer, rows: Rows, key: jax.Array, shardings: Any
 ) -> tuple[Transformer, jax.Array]:
@@ -76,11 +82,11 @@ def _gradient(
     ) -> tuple[jax.Array, jax.Array]:
         # A row starts as a prompt does.
         inputs_BT = jnp.pad(tokens_BT[:, :-1], ((0, 0), (1, 0)), constant_values=end)
-        logits_BTV = model(inputs_BT, key)
+        mask_BTT = _within_problems(inputs_BT, end) if config.data.separate_problems else None
+        logits_BTV = model(inputs_BT, key, mask_BTT)
         is_target_BTV = tokens_BT[..., None] == jnp.arange(logits_BTV.shape[-1])
-        losses_BT = jax.nn.logsumexp(logits_BTV, -1) - jnp.where(is_target_BTV, logits_BTV, 0).sum(
-            -1
-        )
+        target_BT = jnp.where(is_target_BTV, logits_BTV, 0).sum(-1)
+        losses_BT = jax.nn.logsumexp(logits_BTV, -1) - target_BT
         return (losses_BT * weights_BT).sum(), losses_BT
 
     differentiate = jax.grad(loss, has_aux=True)

@@ -1,0 +1,34 @@
+import pytest
+
+from igsm.cli.main import main
+from igsm.training import loop
+from igsm.training.loop import Outcome, TrainingError
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--config=smoke", "--workdir is required"),
+        ("--config=smoke --workdir=s3://bucket/run", "a local path or gs://"),
+        ("--config=smoke --dry-run --config.mesh.fsdp=8", "use one of 1, 2, 4"),
+        ("--config=smoke --dry-run --config.train.step=5", "did you mean 'train.steps'"),
+    ],
+)
+def test_mistake_gets_one_line_and_status_2(flags, message, capsys):
+    assert main(["train", *flags.split()]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [(Outcome.PAUSED, 0), (Outcome.INTERRUPTED, 130), (TrainingError("why"), 1), (OSError(), 1)],
+)
+def test_status_tells_how_the_run_ended(ending, status, monkeypatch, tmp_path):
+    def end(*_):
+        if isinstance(ending, Exception):
+            raise ending
+        return ending
+
+    monkeypatch.setattr(loop, "train", end)
+    assert main(["train", "--config=smoke", f"--workdir={tmp_path}"]) == status

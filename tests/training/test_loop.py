@@ -1,0 +1,208 @@
+import json
+import math
+import random
+import resource
+import shutil
+import signal
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from igsm.data.rows import Role
+from igsm.errors import UserError
+from igsm.runs.config import load_config
+from igsm.runs.mesh import make_mesh
+from igsm.runs.run import Run
+from igsm.runs.settings import model_config
+from igsm.training import loop
+from igsm.training.batches import Batches
+from igsm.training.loop import Outcome, TrainingError, train
+from scripts.kill_and_resume import kill_once, mismatches
+
+
+@pytest.fixture
+def smoke(one_device):
+    def run(workdir, monitor=None, mesh=one_device, **settings):
+        overrides = {f"train.{key}": value for key, value in settings.items()}
+        return train(load_config("smoke", overrides), workdir, monitor, mesh)
+
+    return run
+
+
+@pytest.fixture
+def halfway(unbroken, tmp_path):
+    """A run whose newest checkpoint is of step 10, and whose log goes on to step 20."""
+    workdir = shutil.copytree(unbroken.path, tmp_path / "halfway")
+    shutil.rmtree(workdir / "checkpoints/20")
+    return workdir
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
+def losses(run):
+    return [line["loss"] for line in run.metrics()]
+
+
+def test_run_learns_and_records_itself(unbroken):
+    assert [line["step"] for line in unbroken.metrics()] == list(range(1, 21))
+    uniform = math.log(model_config(unbroken.config).vocab_size)
+    assert losses(unbroken)[0] == pytest.approx(uniform, abs=0.1)
+    assert losses(unbroken)[-1] < uniform - 0.5
+    assert unbroken.steps() == [10, 20]
+    assert unbroken.is_finished() and not unbroken.has_live_trainer()
+    start = json.loads((unbroken.path / "starts.jsonl").read_text())
+    assert (start["versions"]["jax"], start["devices"]) == (jax.__version__, 1)
+
+
+@pytest.fixture(scope="module")
+def sharded(tmp_path_factory):
+    """As `unbroken`, on two groups of two devices."""
+    workdir = tmp_path_factory.mktemp("sharded")
+    train(load_config("smoke", {"mesh.fsdp": 2}), workdir)
+    return Run.open(workdir)
+
+
+def test_four_devices_agree_with_one(unbroken, sharded):
+    np.testing.assert_allclose(losses(sharded), losses(unbroken), atol=1e-4, rtol=0)
+
+
+def test_run_pauses_and_resumes_on_another_mesh(unbroken, smoke, halfway):
+    assert smoke(halfway, mesh=make_mesh(2), stop_at=13) == Outcome.PAUSED
+    assert Run.open(halfway).steps() == [10, 13]
+    assert smoke(halfway) == Outcome.FINISHED
+    np.testing.assert_allclose(losses(Run.open(halfway)), losses(unbroken), atol=1e-4, rtol=0)
+
+
+def test_kill_in_a_save_loses_nothing(sharded, tmp_path):
+    workdir = shutil.copytree(sharded.path, tmp_path / "killed")
+    shutil.rmtree(workdir / "checkpoints/20")
+    flags = ["--config=smoke", "--config.mesh.fsdp=2", "--simulate-devices=4"]
+    kill_once(workdir, [*flags, "--config.train.checkpoint_every=2"], "saving", 1, random.Random(1))
+    assert (workdir / "lease.json").exists()
+    assert train(sharded.config, workdir) == Outcome.FINISHED
+    assert mismatches(workdir, sharded.path) == []
+    assert all(path.name.isdecimal() for path in workdir.glob("checkpoints/*"))
+
+
+def test_signals_save_and_lose_nothing(unbroken, smoke, halfway):
+    for number, outcome, step in [
+        (signal.SIGTERM, Outcome.PREEMPTED, 14),
+        (signal.SIGINT, Outcome.INTERRUPTED, 18),
+    ]:
+        monitor = lambda _, number=number: signal.raise_signal(number) or {}  # noqa: E731
+        assert smoke(halfway, monitor, eval_every=4) == outcome
+        assert Run.open(halfway).steps()[-1] == step
+    assert smoke(halfway) == Outcome.FINISHED
+    assert mismatches(halfway, unbroken.path) == []
+
+
+def test_watching_a_run(smoke, halfway, one_device):
+    def monitor(model):
+        assert Run.open(halfway).has_live_trainer()
+        with pytest.raises(UserError, match="in use by a live trainer"):
+            smoke(halfway)
+        return {"sum": np.asarray(model.embedding[...]).sum()}
+
+    settings = {"eval_every": 4, "log_every": 5, "keep_every": 16, "keep_last": 1}
+    smoke(halfway, monitor, **settings, peak_flops=1e12, profile_at=12)
+
+    run = Run.open(halfway)
+    lines = {line["step"]: line for line in run.metrics()[10:]}
+    assert {step: "sum" in lines[step] for step in lines} == {12: 1, 15: 0, 16: 1, 20: 1}
+    assert run.steps() == [16, 20]
+    assert lines[16]["sum"] == np.asarray(run.load(one_device, 16).model.embedding[...]).sum()
+    flops = 6 * 32 * (2 * 12 * 32 + model_config(run.config).vocab_size) + 12 * 2 * 32 * 128
+    assert lines[20]["mfu"] == pytest.approx(lines[20]["tokens_per_second"] * flops / 1e12)
+    assert len(list(halfway.glob("tensorboard/plugins/profile/*/*.xplane.pb"))) == 1
+
+
+def test_finished_run_changes_nothing(unbroken, smoke):
+    before = contents(unbroken.path)
+    assert smoke(unbroken.path, log_every=7) == Outcome.FINISHED
+    assert contents(unbroken.path) == before
+
+
+def test_changed_config_is_refused_with_its_keys(smoke, halfway):
+    before = contents(halfway)
+    with pytest.raises(UserError, match=r"beta1 is 0.9, not 0.5; train.steps is 20, not 30; "):
+        smoke(halfway, steps=30, beta1=0.5, log_every=7)
+    assert contents(halfway) == before
+
+
+def test_damaged_newest_checkpoint_is_named_and_kept(smoke, halfway):
+    shutil.rmtree(halfway / "checkpoints/10/optimizer/ocdbt.process_0")
+    (halfway / "checkpoints/10/commit_success.txt").unlink()
+    before = contents(halfway)
+    with pytest.raises(UserError, match="checkpoints/10 is damaged"):
+        smoke(halfway)
+    assert contents(halfway) == before
+
+
+def test_failed_save_ends_the_run_and_spares_earlier_checkpoints(smoke, halfway):
+    before, limits = contents(halfway / "checkpoints"), resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_the_disk(_):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))  # longer files fail
+        return {}
+
+    try:
+        with pytest.raises(OSError, match="could not save step 12"):
+            smoke(halfway, fill_the_disk, eval_every=12, checkpoint_every=4, keep_last=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert Run.open(halfway).steps() == [10]
+    assert before.items() <= contents(halfway / "checkpoints").items()
+
+
+def test_loss_that_is_not_finite_displaces_no_checkpoint(smoke, halfway, monkeypatch):
+    def poisoned(*args, restore=loop.restore_state):
+        state = restore(*args)
+        return state._replace(
+            optimizer=jax.tree.map(lambda x: -x if x.ndim else x, state.optimizer)
+        )
+
+    monkeypatch.setattr(loop, "restore_state", poisoned)  # the root of a negative second moment
+    with pytest.raises(TrainingError, match=r"not finite at step 11 \(step 10 is saved\)"):
+        smoke(halfway, checkpoint_every=1, keep_last=1, log_every=100)
+    assert Run.open(halfway).steps() == [10]
+
+
+def test_row_with_padding_ends_the_run(smoke, halfway, monkeypatch):
+    def padded(self, done, real=Batches.__getitem__):
+        rows = real(self, done)
+        with jax.transfer_guard("allow"):
+            return rows._replace(roles=rows.roles * 0 + int(Role.PADDING))
+
+    monkeypatch.setattr(Batches, "__getitem__", padded)
+    with pytest.raises(TrainingError, match="failed to fill a row of step 11"):
+        smoke(halfway)
+
+
+def test_new_run_starts_from_anothers_weights(unbroken, smoke, one_device, tmp_path):
+    smoke(tmp_path, init_from=str(unbroken.checkpoints / "10"), stop_at=1)
+    run = Run.open(tmp_path)
+    ours, theirs = run.load(one_device, 0).model, unbroken.load(one_device, 10).model
+    assert jax.tree.all(jax.tree.map(np.array_equal, ours, theirs))
+    assert losses(run)[0] < losses(unbroken)[0] - 0.3
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"data.context": 32}, "would leave out"),
+        ({"train.batch_size": 20, "train.microbatches": 2}, "multiple of 8, such as 16 or 24"),
+        ({"model.attention": "cudnn"}, "use auto, which picks plain"),
+        ({"train.init_from": "nowhere"}, "train.init_from: .* is not a run directory"),
+        ({"train.init_from": None, "model.layers": 3}, "model.layers is 2, not 3"),
+    ],
+)
+def test_mistake_is_refused_before_anything_is_written(overrides, message, unbroken, tmp_path):
+    overrides = {key: value or str(unbroken.path) for key, value in overrides.items()}
+    with pytest.raises(UserError, match=message):
+        train(load_config("smoke", overrides), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
