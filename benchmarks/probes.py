@@ -27,7 +27,9 @@ def one_sequence_each(batch: Samples) -> Plain:
     for row, number in np.argwhere(batch.valid):
         start = batch.ends[row, number - 1] if number else batch.shared[row]
         tokens = batch.tokens[row]
-        texts.append(np.r_[tokens[: batch.cuts[row, number]], tokens[start : batch.ends[row, number]]])
+        texts.append(
+            np.r_[tokens[: batch.cuts[row, number]], tokens[start : batch.ends[row, number]]]
+        )
     lengths = np.array([len(text) for text in texts])
     width = padded_width(lengths.max())
     padded = np.array([np.pad(text, (0, width - len(text))) for text in texts])
@@ -54,7 +56,9 @@ def main() -> None:
     mesh = make_mesh(1, jax.devices()[:1])
     model = random_model(config, mesh)
     weights = vprobe.first_state(model.config, config.probe.rank, classes=2, seed=0).weights
-    weights = weights._replace(head_DC=np.random.default_rng(0).normal(0, 0.05, weights.head_DC.shape))
+    weights = weights._replace(
+        head_DC=np.random.default_rng(0).normal(0, 0.05, weights.head_DC.shape)
+    )
 
     # Evenly spaced among a chunk's batches, which are sorted by length.
     samples = streams.fitting_samples(config, [paper_probes(23)["nece"]], 0, 1024)
@@ -66,11 +70,16 @@ def main() -> None:
         "one sequence each": (plain_loss, [one_sequence_each(batch) for batch in shared]),
     }
     count, best, losses = sum(int(batch.valid.sum()) for batch in shared), {}, {}
-    steps = {name: jax.jit(jax.value_and_grad(loss), static_argnums=3) for name, (loss, _) in ways.items()}
+    steps = {
+        name: jax.jit(jax.value_and_grad(loss), static_argnums=3)
+        for name, (loss, _) in ways.items()
+    }
     for _ in range(3):  # the first round compiles
         for name, (_, batches) in ways.items():
             start = time.perf_counter()
-            results = jax.block_until_ready([steps[name](weights, model, b, args.layers) for b in batches])
+            results = jax.block_until_ready(
+                [steps[name](weights, model, b, args.layers) for b in batches]
+            )
             best[name] = min(best.get(name, np.inf), time.perf_counter() - start)
             losses[name] = sum(float(loss) for loss, _ in results) / count
     for name, seconds in best.items():

@@ -11,9 +11,11 @@ def get_config() -> ConfigDict:
                 "max_op": 15,
                 "max_ip": 20,
                 "exact_op": False,  # every problem has max_op operations
+                "uniform_op": False,  # or each op is as likely; the paper favours the low ones
                 "format": "pq",
                 "context": 768,
                 "rows": 0,  # a fixed set of this many rows; 0 is fresh data at every step
+                "separate_problems": False,  # attention stays within each problem of a row
                 "loss_on": "all",  # or "solution"
                 "reask": False,
                 "retry_rate": 0.0,
@@ -21,9 +23,10 @@ def get_config() -> ConfigDict:
                 "retry_loss": True,  # False: no loss on the inserted mistakes
                 "modulus": 23,
                 "hierarchies": 4,
-                "items": 100,
+                "category_size": 100,
                 "ordered_letters": False,
-                "tokens": "gpt2",  # or "word", "name", "parameter"
+                "ordered_names": False,
+                "tokens": "gpt2",  # or "word", "name", "parameter", "terse"
             },
             "model": {
                 "layers": 12,
@@ -31,6 +34,8 @@ def get_config() -> ConfigDict:
                 "head_dim": 64,
                 "mlp_dim": 0,  # 0 is four times the width
                 "rotary_base": 10_000.0,
+                "init_std": 0.02,
+                "embedding_std": 0.02,
                 "dropout": 0.0,
                 "dtype": "bfloat16",  # of the computation; the weights are float32
                 "remat": False,  # recompute each block in the backward pass, to save memory

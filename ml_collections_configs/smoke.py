@@ -13,7 +13,7 @@ def get_config() -> ConfigDict:
         context=128,
         modulus=7,
         hierarchies=1,
-        items=4,
+        category_size=4,
         ordered_letters=True,
         tokens="parameter",
     )

@@ -1,6 +1,7 @@
 """The flags that name a set of problems, for `generate` and `show`."""
 
 import argparse
+import dataclasses
 
 from igsm.data import ProblemSet, World
 
@@ -10,6 +11,7 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
     size.add_argument("--max-op", type=int, help="at most this many operations")
     size.add_argument("--op", type=int, help="exactly this many operations")
     parser.add_argument("--max-ip", type=int, required=True, help="the most sentences")
+    parser.add_argument("--uniform-op", action="store_true", help="each op is as likely")
     parser.add_argument("--split", default="train", help="train (default), test or all")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--format", default="pq", help="pq (default), or qp for the question first")
@@ -19,9 +21,12 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
     world = parser.add_argument_group("a smaller world")
     world.add_argument("--modulus", type=int, default=World.modulus)
     world.add_argument("--hierarchies", type=int, default=World.hierarchies)
-    world.add_argument("--items", type=int, default=World.items, help="in each category")
+    world.add_argument("--category-size", type=int, default=World.category_size)
     world.add_argument("--ordered-letters", action="store_true")
-    world.add_argument("--tokens", default=World.tokens, help="gpt2, word, name or parameter")
+    world.add_argument("--ordered-names", action="store_true")
+    world.add_argument(
+        "--tokens", default=World.tokens, help="gpt2, word, name, parameter or terse"
+    )
 
 
 def problem_set(flags: argparse.Namespace) -> ProblemSet:
@@ -34,7 +39,6 @@ def problem_set(flags: argparse.Namespace) -> ProblemSet:
         reask=flags.reask,
         retry_rate=flags.retry_rate,
         retry_weak=flags.retry_weak,
-        world=World(
-            flags.modulus, flags.hierarchies, flags.items, flags.ordered_letters, flags.tokens
-        ),
+        uniform_op=flags.uniform_op,
+        world=World(**{knob.name: getattr(flags, knob.name) for knob in dataclasses.fields(World)}),
     )

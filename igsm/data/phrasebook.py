@@ -32,14 +32,14 @@ def _parameters(world: World) -> list[str]:
         targets = lower[0][1] + [category for category, _ in lower] if lower else []
         for owner in owners:
             texts += [f" {owner}'s {target}" for target in targets]
-            texts += [""] * (world.items + 3 - len(targets))
+            texts += [""] * (world.category_size + 3 - len(targets))
     return texts
 
 
 @functools.cache
 def phrasebook(world: World) -> Phrasebook:
     names = [f" {name}" for category, items in categories(world) for name in (*items, category)]
-    whole = world.tokens == "parameter"
+    whole = world.whole_parameters
     kinds = [
         LEAD_INS,
         LETTERS,

@@ -35,19 +35,29 @@ class World:
 
     modulus: int = 23
     hierarchies: int = 4
-    items: int = 100  # in each category
+    category_size: int = 100
     ordered_letters: bool = False
+    ordered_names: bool = False
     tokens: str = "gpt2"
+
+    @property
+    def whole_parameters(self) -> bool:
+        """Whether "A's B" is one token."""
+        return self.tokens in ("parameter", "terse")
 
     def __post_init__(self) -> None:
         _require_within("modulus", self.modulus, 2, MAX_MODULUS)
         _require_within("hierarchies", self.hierarchies, 1, 4)
-        _require_within("items", self.items, 4, 100)
-        _require_among("tokens", self.tokens, ("gpt2", "word", "name", "parameter"))
-        if self.items > GROUP_SIZE and self.items % GROUP_SIZE:
-            raise UserError(f"items above 20 come in whole groups of 20, so not {self.items}")
-        if self.items > GROUP_SIZE and self.tokens == "parameter":
-            raise UserError(f"one token per parameter needs at most 20 items, not {self.items}")
+        _require_within("category_size", self.category_size, 4, 100)
+        _require_among("tokens", self.tokens, ("gpt2", "word", "name", "parameter", "terse"))
+        if self.category_size > GROUP_SIZE and self.category_size % GROUP_SIZE:
+            raise UserError(
+                f"a category_size above 20 must be a multiple of 20, not {self.category_size}"
+            )
+        if self.category_size > GROUP_SIZE and self.whole_parameters:
+            raise UserError(
+                f"one token per parameter needs a category_size of at most 20, not {self.category_size}"
+            )
 
 
 def _most_operations(max_ip: int) -> int:
@@ -71,6 +81,7 @@ class ProblemSet:
     reask: bool = False
     retry_rate: float = 0.0
     retry_weak: bool = False
+    uniform_op: bool = False  # every op up to max_op is as likely; the paper favours the low ones
     world: World = World()
 
     def __post_init__(self) -> None:

@@ -25,7 +25,8 @@ class Sizes(NamedTuple):
 
 def draw_target(source: Source, key: Key) -> Array:
     first, second = (between(key.bits(Purpose.TARGET, turn), 1, source.max_op) for turn in (0, 1))
-    return jnp.where(source.exact_op, source.max_op, jnp.minimum(first, second))
+    drawn = jnp.where(source.uniform_op, first, jnp.minimum(first, second))
+    return jnp.where(source.exact_op, source.max_op, drawn)
 
 
 def _least_room(instances: Array) -> Array:

@@ -65,6 +65,7 @@ class Source:
     max_op: Any
     max_ip: Any
     exact_op: Any
+    uniform_op: Any
     buckets: Any  # a bit for each bucket of the split
     size_thresholds: Any
     reask: Any
@@ -75,6 +76,7 @@ class Source:
     groups: Any
     group_size: Any
     ordered_letters: Any
+    ordered_names: Any
 
     @staticmethod
     def create(
@@ -94,6 +96,7 @@ class Source:
             max_op=np.int32(problems.max_op),
             max_ip=np.int32(problems.max_ip),
             exact_op=np.bool_(problems.exact_op),
+            uniform_op=np.bool_(problems.uniform_op),
             buckets=np.int32(sum(1 << bucket for bucket in SPLITS[problems.split])),
             size_thresholds=_size_thresholds(problems.max_ip),
             reask=np.bool_(problems.reask),
@@ -101,7 +104,8 @@ class Source:
             retry_weak=np.bool_(problems.retry_weak),
             modulus=np.int32(world.modulus),
             hierarchies=np.int32(world.hierarchies),
-            groups=np.int32(max(1, world.items // GROUP_SIZE)),
-            group_size=np.int32(min(world.items, GROUP_SIZE)),
+            groups=np.int32(max(1, world.category_size // GROUP_SIZE)),
+            group_size=np.int32(min(world.category_size, GROUP_SIZE)),
             ordered_letters=np.bool_(world.ordered_letters),
+            ordered_names=np.bool_(world.ordered_names),
         )

@@ -67,7 +67,7 @@ def draw_structure(key: Key, sizes: Sizes) -> Structure:
 def draw_names(source: Source, key: Key, structure: Structure) -> Names:
     layers = (structure.widths > 0).sum(0)
     hierarchy = below(key.bits(Purpose.HIERARCHY), source.hierarchies)
-    top_category = 4 * hierarchy + below(key.bits(Purpose.TOP_CATEGORY), 5 - layers)
+    skipped = jnp.where(source.ordered_names, 0, below(key.bits(Purpose.TOP_CATEGORY), 5 - layers))
     layer = jnp.arange(4)[:, None]
     group = below(key.bits(Purpose.GROUP, layer), source.groups)
     nothing = jnp.zeros(group.shape, jnp.uint32)
@@ -75,4 +75,5 @@ def draw_names(source: Source, key: Key, structure: Structure) -> Names:
         (nothing + ((1 << source.group_size) - 1).astype(jnp.uint32), nothing, nothing)
     )
     items = members.sample(lambda turn: key.bits(Purpose.NAME, 4 * layer + turn), 4)
-    return Names(top_category, (GROUP_SIZE * group + items).swapaxes(0, 1))
+    items = jnp.where(source.ordered_names, jnp.arange(4)[:, None, None], items)
+    return Names(4 * hierarchy + skipped, (GROUP_SIZE * group + items).swapaxes(0, 1))

@@ -51,11 +51,13 @@ def mention(world: World, names: Names, parameter: Array) -> tuple[Array, Array]
     items = names.items.reshape(16, -1)
     category, owner = names.top_category + layer, at(items, 4 * layer + item)
     child, instance = at(items, 4 * (layer + 1) + target), is_instance(parameter)
-    if world.tokens == "parameter":
-        first = book.owners + (category * world.items + owner) * (world.items + 3)
-        return first + jnp.where(instance, child, world.items + target - 4), jnp.zeros_like(first)
-    stride = world.items + 1
-    owned = jnp.where(instance, stride + child, (target - 3) * stride + world.items)
+    if world.whole_parameters:
+        first = book.owners + (category * world.category_size + owner) * (world.category_size + 3)
+        return first + jnp.where(instance, child, world.category_size + target - 4), jnp.zeros_like(
+            first
+        )
+    stride = world.category_size + 1
+    owned = jnp.where(instance, stride + child, (target - 3) * stride + world.category_size)
     return book.owners + category * stride + owner, book.names + category * stride + owned
 
 
@@ -76,7 +78,7 @@ def _statements(world: World, problems: Problems) -> Array:
 def _question(world: World, problems: Problems) -> Array:
     book = phrasebook(world)
     owner, owned = mention(world, problems.names, problems.question[None])
-    if world.tokens == "parameter":
+    if world.whole_parameters:
         return _in_turn(_only(True, Phrase.HOW_MANY, owner, Phrase.HAVE))
     plain_owner = owner - book.owners + book.names
     return _in_turn(_only(True, Phrase.HOW_MANY, owned, Phrase.DOES, plain_owner, Phrase.HAVE))

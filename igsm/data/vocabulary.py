@@ -11,6 +11,7 @@ import numpy as np
 from igsm.data.phrasebook import phrasebook
 from igsm.data.pieces import Table
 from igsm.data.settings import World
+from igsm.data.terse import IMPLIED, with_implied_words
 from igsm.data.wording import MARKERS, WORD, Phrase
 from igsm.errors import UserError
 
@@ -34,7 +35,8 @@ class Vocabulary:
     """`tokens[id]` is each token's text. With GPT-2's tokens, `gpt2_ids[id]` is its id there."""
 
     def __init__(self, world: World) -> None:
-        self._whole_parameters = world.tokens == "parameter"
+        self._whole_parameters = world.whole_parameters
+        self._terse = world.tokens == "terse"
         pieces = [_units(text, world.tokens) for text in phrasebook(world).texts]
         units = list(dict.fromkeys(unit for piece in pieces for unit in piece))
         self.gpt2_ids: np.ndarray | None = None
@@ -47,8 +49,8 @@ class Vocabulary:
             )
             self.gpt2_ids = np.array([ids[token] for token in self.tokens])
         else:
-            parts = {unit: [unit] for unit in units}
-            self.tokens = units
+            parts = {unit: [] if self._terse and unit in IMPLIED else [unit] for unit in units}
+            self.tokens = [unit for unit in units if parts[unit]]
         compact = {token: index for index, token in enumerate(self.tokens)}
         self._unit_ids = {unit: [compact[part] for part in parts[unit]] for unit in units}
         self._longest_unit = max(len(re.findall(WORD, unit)) for unit in units)
@@ -65,7 +67,8 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text, with markers as `<problem>`, `<solution>`, `<answer>` and `<end>`."""
-        text = "".join(map(self.tokens.__getitem__, ids))
+        tokens = map(self.tokens.__getitem__, ids)
+        text = "".join(with_implied_words(tokens) if self._terse else tokens)
         if self._whole_parameters:
             return _QUESTION_AS_TOKENS.sub(r"How many \2 does \1 have?", text)
         return text

@@ -65,7 +65,7 @@ def hierarchies(world: World) -> list[dict[str, list[str]]]:
     stored = json.loads(resources.files("igsm.data").joinpath("names.json").read_bytes())
     return [
         {
-            category: [name for group in groups for name in group][: world.items]
+            category: [name for group in groups for name in group][: world.category_size]
             for category, groups in hierarchy.items()
         }
         for hierarchy in stored[: world.hierarchies]

@@ -21,7 +21,9 @@ def exact_sets(
     config: ConfigDict, ops: Iterable[int], splits: Iterable[str], reask: bool = False
 ) -> list[ProblemSet]:
     return [
-        dataclasses.replace(plain_set(config, split), max_op=op, exact_op=True, reask=reask)
+        dataclasses.replace(
+            plain_set(config, split), max_op=op, exact_op=True, uniform_op=False, reask=reask
+        )
         for split in splits
         for op in sorted(set(ops))
     ]

@@ -53,8 +53,9 @@ def problem_set(config: ConfigDict) -> ProblemSet:
     world = World(
         modulus=data.modulus,
         hierarchies=data.hierarchies,
-        items=data["items"],  # `data.items` is the dictionary method
+        category_size=data.category_size,
         ordered_letters=data.ordered_letters,
+        ordered_names=data.ordered_names,
         tokens=data.tokens,
     )
     return ProblemSet(
@@ -66,6 +67,7 @@ def problem_set(config: ConfigDict) -> ProblemSet:
         reask=data.reask,
         retry_rate=data.retry_rate,
         retry_weak=data.retry_weak,
+        uniform_op=data.uniform_op,
         world=world,
     )
 

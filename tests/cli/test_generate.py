@@ -10,7 +10,7 @@ from igsm.data import ProblemSet, Vocabulary, generate
 from igsm.figures.problem import draw_problem
 from tests.support import SMALL_WORLD
 
-SMALL = "--max-op=3 --max-ip=4 --modulus=7 --hierarchies=1 --items=4 --ordered-letters --tokens=parameter".split()
+SMALL = "--max-op=3 --max-ip=4 --modulus=7 --hierarchies=1 --category-size=4 --ordered-letters --tokens=parameter".split()
 
 
 def test_records_tokens_and_the_api_agree(tmp_path, capsysbinary):
@@ -32,7 +32,9 @@ def test_prompts_hold_the_background_and_training_examples(tmp_path):
         *opening, posed = record["prompt"].split("\n\n")
         assert "modulo 7" in opening[0]
         assert posed.endswith(f"{record['problem']} {record['question']}\nSolution:")
-        assert all(f"{name}: {', '.join(items)}." in posed for name, items in record["layers"].items())
+        assert all(
+            f"{name}: {', '.join(items)}." in posed for name, items in record["layers"].items()
+        )
         assert sum("\nSolution: Define" in part for part in opening) == 3
         reply = record["solution"].replace(". ", ".\n") + f"\n\nAnswer: {record['answer']}"
         assert check(record, reply).correct
@@ -47,7 +49,7 @@ def test_prompts_hold_the_background_and_training_examples(tmp_path):
         ("--op=3 --max-ip=4 --seed=-1", "seed"),
         ("--op=3 --max-op=3 --max-ip=4", "not allowed with"),
         ("--op=3 --max-ip=4 --cuont=3", "--cuont"),
-        ("--op=3 --max-ip=4 --tokens=parameter", "at most 20 items"),
+        ("--op=3 --max-ip=4 --tokens=parameter", "at most 20"),
     ],
 )
 def test_a_mistake_gets_one_line_and_spares_the_old_file(flags, cause, tmp_path, capsys):

@@ -33,7 +33,9 @@ def template(record):
     )
     letters = {}
     text = re.sub(r"\d+", "0", text)
-    return re.sub(r"\b[a-zA-Z]\b", lambda found: f"#{letters.setdefault(found[0], len(letters))}", text)
+    return re.sub(
+        r"\b[a-zA-Z]\b", lambda found: f"#{letters.setdefault(found[0], len(letters))}", text
+    )
 
 
 @needs_shared
@@ -103,14 +105,18 @@ def test_a_problem_does_not_depend_on_its_batch():
 
 def test_a_problem_does_not_depend_on_the_capacity_or_the_format():
     small = ProblemSet(3, 4, world=SMALL_WORLD)
-    in_words = dataclasses.replace(small, format="qp", world=dataclasses.replace(SMALL_WORLD, tokens="word"))
+    in_words = dataclasses.replace(
+        small, format="qp", world=dataclasses.replace(SMALL_WORLD, tokens="word")
+    )
     theirs = [each | {"format": "pq"} for each in records(in_words, 500)]
     assert records(small, 500, capacity=None) == theirs
 
 
 def test_seeds_and_streams_differ_even_past_32_bits():
     choices = [{}, {"seed": 1}, {"seed": 2**32}, {"stream": "rows"}, {"start": 2**32 - 50}]
-    texts = [each["problem"] for which in choices for each in records(ProblemSet(15, 20), 50, **which)]
+    texts = [
+        each["problem"] for which in choices for each in records(ProblemSet(15, 20), 50, **which)
+    ]
     assert len(set(texts)) == 250
 
 
@@ -123,7 +129,9 @@ def test_the_stream_changes_only_with_the_data_version():
 
 def test_reask_keeps_the_problem_and_asks_of_any_parameter():
     plain = ProblemSet(20, 20, True, "test")
-    pairs = zip(records(plain, 1024), records(dataclasses.replace(plain, reask=True), 1024), strict=True)
+    pairs = zip(
+        records(plain, 1024), records(dataclasses.replace(plain, reask=True), 1024), strict=True
+    )
     abstract = expected = 0
     for before, after in pairs:
         assert before["problem"] == after["problem"]
@@ -139,7 +147,9 @@ def test_retries_are_of_the_right_kind_and_rate(weak):
     plain = ProblemSet(3, 4, world=SMALL_WORLD)
     retrying = dataclasses.replace(plain, retry_rate=0.3, retry_weak=weak)
     inserted = expected = 0
-    for before, record in zip(*(records(p, 1024, capacity=None) for p in (plain, retrying)), strict=True):
+    for before, record in zip(
+        *(records(p, 1024, capacity=None) for p in (plain, retrying)), strict=True
+    ):
         assert re.sub(r"Define [^.]+ as BACK\. ", "", record["solution"]) == before["solution"]
         parsed, known, here = parse_problem(record), set(), []
         for name, letter in re.findall(r"Define (.+?) as (\w+)", record["solution"]):

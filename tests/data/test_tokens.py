@@ -29,19 +29,30 @@ def test_the_names_follow_the_rules():
 
 @pytest.mark.skipif(not os.environ.get("IGSM_TEST_DOWNLOADS"), reason="needs IGSM_TEST_DOWNLOADS=1")
 def test_tokens_are_gpt2s():
-    gpt2, ids = Tokenizer.from_pretrained("openai-community/gpt2").compile(), Vocabulary(World()).gpt2_ids
+    gpt2, ids = (
+        Tokenizer.from_pretrained("openai-community/gpt2").compile(),
+        Vocabulary(World()).gpt2_ids,
+    )
     (chunk,) = chunks(ProblemSet(15, 20), 1024, capacity=LARGEST)
-    for row, length, record in zip(chunk.tokens, chunk.lengths, records_of(World(), chunk), strict=True):
+    for row, length, record in zip(
+        chunk.tokens, chunk.lengths, records_of(World(), chunk), strict=True
+    ):
         posed, solution, answer = (
             gpt2.encode(f" {text}").ids
-            for text in (f"{record['problem']} {record['question']}", record["solution"], record["answer"])
+            for text in (
+                f"{record['problem']} {record['question']}",
+                record["solution"],
+                record["answer"],
+            )
         )
         assert ids[row[:length]].tolist() == [222, *posed, 223, *solution, 224, *answer, 50256]
 
 
 def test_known_gpt2_ids():
     words = Vocabulary(World())
-    ids = words.gpt2_ids[words.encode("<problem> The number of each<solution> Define as<answer><end>")]
+    ids = words.gpt2_ids[
+        words.encode("<problem> The number of each<solution> Define as<answer><end>")
+    ]
     assert ids.tolist() == [222, 383, 1271, 286, 1123, 223, 2896, 500, 355, 224, 50256]
 
 
@@ -59,13 +70,18 @@ def test_coarser_tokens(tokens, expected):
 
 
 @pytest.mark.parametrize(
-    ("problems", "capacity"), [(ProblemSet(15, 20), LARGEST), (ProblemSet(3, 4, world=SMALL_WORLD), None)]
+    ("problems", "capacity"),
+    [(ProblemSet(15, 20), LARGEST), (ProblemSet(3, 4, world=SMALL_WORLD), None)],
 )
 def test_encoding_the_text_gives_the_tokens_back(problems, capacity):
     words = Vocabulary(problems.world)
     (chunk,) = chunks(problems, 200, capacity=capacity)
-    for row, length, record in zip(chunk.tokens, chunk.lengths, records_of(problems.world, chunk), strict=True):
-        text = "<problem> {problem} {question}<solution> {solution}<answer> {answer}<end>".format(**record)
+    for row, length, record in zip(
+        chunk.tokens, chunk.lengths, records_of(problems.world, chunk), strict=True
+    ):
+        text = "<problem> {problem} {question}<solution> {solution}<answer> {answer}<end>".format(
+            **record
+        )
         assert words.encode(text) == row[:length].tolist()
         assert set(row[length:]) == {words.end}
         assert check(record, record["solution"]).correct

@@ -90,7 +90,9 @@ def test_following_waits_for_a_live_trainers_checkpoints(workdir, scripted, monk
 
 def test_a_typed_problem_gets_the_generators_prompt():
     for record in generate(TEST_SET, 50):
-        typed = f"{record['question']}\r\n{record['problem']}\n".replace("'", "\N{RIGHT SINGLE QUOTATION MARK}")
+        typed = f"{record['question']}\r\n{record['problem']}\n".replace(
+            "'", "\N{RIGHT SINGLE QUOTATION MARK}"
+        )
         assert read_typed(typed, TEST_SET)[1].tolist() == prompt_of(record)
 
 

@@ -25,7 +25,9 @@ def prompts():
 
 def next_log_probabilities(model, text):
     padded = np.array([text + [0] * (CONTEXT - len(text))])
-    return special.log_softmax(np.asarray(jax.jit(Transformer.__call__)(model, padded))[0, len(text) - 1])
+    return special.log_softmax(
+        np.asarray(jax.jit(Transformer.__call__)(model, padded))[0, len(text) - 1]
+    )
 
 
 def continued(model, prompts, decoder, devices=4):
@@ -48,8 +50,13 @@ def test_greedy_is_the_argmax_of_full_forward_passes(model, prompts):
 
 def test_samples_follow_the_tempered_distribution(model, prompts):
     outputs = continued(model, [prompts[-2]] * 2000, Decoder("sample", temperature=0.3))
-    expected = 2000 * special.softmax(next_log_probabilities(model, prompts[-2]).astype(float) / 0.3)
-    assert stats.chisquare(np.bincount([text[-1] for text in outputs], minlength=9), expected).pvalue > 1e-3
+    expected = 2000 * special.softmax(
+        next_log_probabilities(model, prompts[-2]).astype(float) / 0.3
+    )
+    assert (
+        stats.chisquare(np.bincount([text[-1] for text in outputs], minlength=9), expected).pvalue
+        > 1e-3
+    )
 
 
 def plain_beam_search(model, prompt, beams):
@@ -62,7 +69,9 @@ def plain_beam_search(model, prompt, beams):
         ]
         candidates.sort(reverse=True)
         written = len(candidates[0][1]) - len(prompt)
-        finished += [(score / written, text) for score, text in candidates[:beams] if text[-1] == END]
+        finished += [
+            (score / written, text) for score, text in candidates[:beams] if text[-1] == END
+        ]
         finished = sorted(finished, reverse=True)[:beams]
         live = [each for each in candidates if each[1][-1] != END][:beams]
         if len(finished) == beams and live[0][0] / written <= finished[-1][0]:
@@ -82,7 +91,9 @@ def test_one_warm_beam_keeps_the_likelier_of_two_draws(model, prompts):
     p, expected = np.exp(next_log_probabilities(model, prompts[-2]).astype(float)), np.zeros(9)
     for first, second in np.ndindex(9, 9):
         if first != second:
-            kept = END if first == END else first if second == END or p[first] > p[second] else second
+            kept = (
+                END if first == END else first if second == END or p[first] > p[second] else second
+            )
             expected[kept] += p[first] * p[second] / (1 - p[first])
     counts = np.bincount([text[-1] for text in outputs], minlength=9)
     assert counts / 2000 == pytest.approx(expected, abs=0.03)
@@ -92,6 +103,8 @@ def test_one_warm_beam_keeps_the_likelier_of_two_draws(model, prompts):
 @pytest.mark.parametrize("decoder", ["greedy", "beam"])
 def test_decoding_lowers_for_accelerators_as_loops_with_no_callback(model, platform, decoder):
     texts = Texts(np.zeros((8, CONTEXT), np.int32), np.zeros(8, np.int32))
-    traced = decode.trace(model, texts, np.zeros((8, 2), np.uint32), Decoder(decoder), END, make_mesh())
+    traced = decode.trace(
+        model, texts, np.zeros((8, 2), np.uint32), Decoder(decoder), END, make_mesh()
+    )
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.while" in program and "callback" not in program

@@ -34,7 +34,9 @@ WORDS = Vocabulary(SMALL_WORLD)
 
 
 def subject_of(workdir, devices=4, **overrides):
-    config = load_config("smoke", {key.replace("__", "."): value for key, value in overrides.items()})
+    config = load_config(
+        "smoke", {key.replace("__", "."): value for key, value in overrides.items()}
+    )
     mesh = make_mesh(1, jax.devices()[:devices])
     run = Run(Run.open(workdir).path, config)
     return Subject(run, config, mesh, Checkpoint(20, "id", random_model(config, mesh)))
@@ -66,7 +68,9 @@ def test_a_planted_label_is_read_from_its_layer_on_and_noise_is_not(workdir, mon
     assert min(at["value"], after["value"]) > 0.99
 
 
-def test_an_interrupted_probe_resumes_to_the_same_weights_and_spares_the_model(workdir, monkeypatch):
+def test_an_interrupted_probe_resumes_to_the_same_weights_and_spares_the_model(
+    workdir, monkeypatch
+):
     subject, nece = subject_of(workdir, probe__checkpoint_every=2), paper_probes(7)["nece"]
     model = subject.checkpoint.model
     before = jax.tree.map(np.array, model)
@@ -130,17 +134,24 @@ def test_mistakes_are_probed_where_the_model_made_them(workdir, monkeypatch):
     expected, seen = {"nece": set(), "can_next": set()}, {}
 
     def reply(record):
-        parsed, prompt = parse_problem(record), "<end><problem> {problem} {question}".format(**record)
+        parsed, prompt = (
+            parse_problem(record),
+            "<end><problem> {problem} {question}".format(**record),
+        )
         sentences = re.findall(r"Define (.+?) as [^.]+\.", record["solution"])
         solution = record["solution"]
         if record["index"] % 2 == 0:
-            spare = [n for n, p in parsed.parameters.items() if not p.inputs and n not in parsed.needed]
+            spare = [
+                n for n, p in parsed.parameters.items() if not p.inputs and n not in parsed.needed
+            ]
             if spare:
                 solution = f"Define {spare[0]} as z; so z = {parsed.values[spare[0]]}. {solution}"
                 expected["nece"].add(f"{prompt}<start> {spare[0]}<probe>")
         else:
             solution = solution.partition(". ")[2]
-            place = next(n for n, s in enumerate(sentences) if sentences[0] in parsed.parameters[s].inputs)
+            place = next(
+                n for n, s in enumerate(sentences) if sentences[0] in parsed.parameters[s].inputs
+            )
             read = "".join(f" {each}." for each in solution.split(". ")[: place - 1])
             expected["can_next"].add(f"{prompt}<solution>{read}<start> {sentences[place]}<probe>")
         text = f"{prompt}<solution> {solution}<answer> {record['answer']}<end>"
@@ -154,7 +165,9 @@ def test_mistakes_are_probed_where_the_model_made_them(workdir, monkeypatch):
         texts.append(set())
         for row, number in np.argwhere(samples.valid):
             end, cut = samples.ends[row, number], samples.cuts[row, number]
-            texts[-1].add(WORDS.decode(np.r_[samples.tokens[row, :cut], samples.tokens[row, end - 3 : end]]))
+            texts[-1].add(
+                WORDS.decode(np.r_[samples.tokens[row, :cut], samples.tokens[row, end - 3 : end]])
+            )
         real(self, samples)
 
     monkeypatch.setattr(Solver, "solve_chunk", solve_chunk)

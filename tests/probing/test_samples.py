@@ -39,18 +39,26 @@ def alone(samples, row, number):
 @needs_shared
 @pytest.mark.parametrize("order", ["pq", "qp"])
 def test_inputs_end_where_the_paper_says_and_labels_are_the_oracles(order, largest):
-    oracle, config, words = load_oracle(), load_config("med", {"data.format": order}), Vocabulary(World())
+    oracle, config, words = (
+        load_oracle(),
+        load_config("med", {"data.format": order}),
+        Vocabulary(World()),
+    )
     (chunk,) = subject.draw(config, ProblemSet(15, 20, format=order), 60)
     for group in sharing_samples(named_probes(config)):
         drawn = streams.labelled_among(config, group, chunk, Among())
         samples = streams.samples_of(config, group[0], chunk, drawn)
         for row, record in enumerate(records_of(World(), chunk)):
             problem = oracle.Problem(record)
-            truth = oracle.labels(problem, record["layers"], oracle.replay(problem, record["solution"]))
+            truth = oracle.labels(
+                problem, record["layers"], oracle.replay(problem, record["solution"])
+            )
             parts = {"p": f" {record['problem']}", "q": f" {record['question']}"}
             posed = "<end><problem>" + "".join(parts[part] for part in order)
             sentences = [f" {each}" for each in re.findall(r"Define[^.]+\.", record["solution"])]
-            texts = [words.decode(alone(samples, row, n)) for n in np.flatnonzero(samples.valid[row])]
+            texts = [
+                words.decode(alone(samples, row, n)) for n in np.flatnonzero(samples.valid[row])
+            ]
             assert len(set(texts)) == len(texts) >= min(10, len(slot_names(record["layers"])))
             for text, labels in zip(texts, samples.labels[row], strict=False):
                 seen, a, b = re.fullmatch(r"(.+)<start> (.+?)(?:<mid> (.+))?<probe>", text).groups()
@@ -82,14 +90,21 @@ def test_majority_guesses_are_the_papers(largest):
             if (row["figure"], row["model"], row["data"]) == ("7", "majority", "med")
         }
     lines = list(baselines(load_config("med", {"probe.ops": "20"}), 40_000))
-    ours = {(line["metric"], line["set"]): line["value"] for line in lines if line["metric"] != "value"}
+    ours = {
+        (line["metric"], line["set"]): line["value"] for line in lines if line["metric"] != "value"
+    }
     assert len(ours) == 15 and ours == pytest.approx({key: paper[key] for key in ours}, abs=0.03)
 
 
 def test_samples_by_kind_and_distance():
     config, nece = load_config("smoke"), paper_probes(7)["nece"]
     (chunk,) = subject.draw(config, plain_set(config), 100)
-    kinds = (Among("needed", 1), Among("needed", 2), Among("unneeded in graph"), Among("unmentioned"))
+    kinds = (
+        Among("needed", 1),
+        Among("needed", 2),
+        Among("unneeded in graph"),
+        Among("unmentioned"),
+    )
     drawn = [jax.device_get(streams.labelled_among(config, [nece], chunk, kind)) for kind in kinds]
     for row, record in enumerate(records_of(SMALL_WORLD, chunk, labels=True)):
         names, distance = slot_names(record["layers"]), record["labels"]["distance"]
@@ -114,7 +129,9 @@ def probed():
     config = load_config("smoke")
     samples = streams.fitting_samples(config, [paper_probes(7)["can_next"]], 0, 4)
     shape = ModelConfig(Vocabulary(SMALL_WORLD).size, layers=2, heads=2, head_dim=8)
-    model = jax.tree.map(lambda w: w * 10 if w.ndim == 3 else w, Transformer(shape, jax.random.key(0)))
+    model = jax.tree.map(
+        lambda w: w * 10 if w.ndim == 3 else w, Transformer(shape, jax.random.key(0))
+    )
     random = np.random.default_rng(0)
     state = vprobe.first_state(shape, rank=8, classes=2, seed=0)
     weights = jax.tree.map(lambda w: random.normal(0, 0.1, w.shape).astype("f4"), state.weights)
@@ -129,7 +146,9 @@ def test_sharing_the_text_changes_neither_logits_nor_gradients(probed):
 
     def plain(weights):
         embeddings = model.embedding[...] + weights.update.down_VR @ weights.update.up_RD
-        last = model.states(embeddings[tokens])[2, np.arange(len(texts)), [len(t) - 1 for t in texts]]
+        last = model.states(embeddings[tokens])[
+            2, np.arange(len(texts)), [len(t) - 1 for t in texts]
+        ]
         last = (last - last.mean(1, keepdims=True)) / (last.var(1, keepdims=True) + 1e-5) ** 0.5
         logits = last @ weights.head_DC + weights.bias_C
         labels = batch.labels[batch.valid][:, 0]
@@ -148,7 +167,9 @@ def test_features_do_not_depend_on_batch_or_padding(probed):
     (batch,) = in_batches(samples, 4, multiple=3)
     single = batch.select(slice(1, 2))
     single = single._replace(tokens=np.pad(single.tokens, ((0, 0), (0, 37)), constant_values=5))
-    together, apart = (jax.jit(features, static_argnums=2)(model, each, 2) for each in (batch, single))
+    together, apart = (
+        jax.jit(features, static_argnums=2)(model, each, 2) for each in (batch, single)
+    )
     np.testing.assert_allclose(together[:, 1], apart[:, 0], atol=1e-4)
 
 

@@ -27,11 +27,12 @@ def test_paper_presets_follow_the_paper(name, recipe):
 
 def test_flags_override_keys_in_their_own_types():
     argv = "--config.train.steps=1e5 --config.model.remat false --config.data.reask=True "
-    argv += "--config.train.learning_rate 1 --config.data.items=5 --config.train.init_from=12"
+    argv += "--config.train.learning_rate 1 --config.data.category_size=5 "
+    argv += "--config.train.init_from=12"
     _, overrides = parse_with_overrides(Parser("train"), argv.split())
     config = load_config("smoke", overrides)
     values = [config.train.steps, config.model.remat, config.data.reask]
-    values += [config.train.learning_rate, config.data["items"], config.train.init_from]
+    values += [config.train.learning_rate, config.data.category_size, config.train.init_from]
     assert json.dumps(values) == '[100000, false, true, 1.0, 5, "12"]'
 
 
