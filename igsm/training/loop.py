@@ -145,6 +145,8 @@ class _Loop:
         )
         batches = Batches(config, mesh)
         _, advance = _compile(batches.trace(), trace_step(config, mesh))
+        # One process may have had them cached, and a collective waits only so long for the rest.
+        exchange(None)
         with contextlib.ExitStack() as stack:
             stack.enter_context(signals.handled(self._note_signal))
             self._saver = Saver(self._run.checkpoints, config)
