@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, PercentFormatter
 
 from igsm.report import paper
 from igsm.report.groups import Group, Panel
@@ -40,15 +40,26 @@ def mean_heat_map(panel: Panel) -> Figure:
 
 
 def best_heat_map(panel: Panel) -> Figure:
+    tries = {
+        (shape, name): panel.best(shape, name)
+        for shape in panel.group.shapes
+        for name in panel.sets
+    }
+    most = max(map(len, tries.values()))
+
     def entry(shape: Shape, name: str) -> tuple[float, str]:
-        if not (scores := panel.best(shape, name)):
+        if not (scores := tries[shape, name]):
             return math.nan, "-"
         best, theirs = scores[0].line["value"], paper.figure_9(scores)
-        return best, percent(best) + ("" if theirs is None else f" ({percent(theirs)})")
+        text = percent(best) + "*" * (len(scores) < most)
+        return best, text if theirs is None else f"{text} ({percent(theirs)})"
 
-    title = f"Correct by the paper's checker, %: best of seeds and decoders ({panel.split} buckets)"
-    if any("(" in entry(shape, name)[1] for shape in panel.group.shapes for name in panel.sets):
-        title += "\nIn brackets: the paper's Figure 9"
+    notes = [f"Best of {most}, over seeds and decoders"]
+    if any(0 < len(scores) < most for scores in tries.values()):
+        notes.append("* of fewer")
+    if any(paper.figure_9(scores) is not None for scores in tries.values()):
+        notes.append(f"in brackets the paper's Figure 9, best of {2 * paper.SEEDS}")
+    title = f"Correct by the paper's checker, % ({panel.split} buckets)\n{'; '.join(notes)}"
     return _heat_map(panel, entry, title)
 
 
@@ -134,8 +145,11 @@ def training_curves(group: Group) -> Figure | None:
         axes.set_title(titles[name])
         if name == "accuracy":
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        else:
+        elif min(losses := axes.dataLim.intervaly) > 0 and max(losses) > 4 * min(losses):
             axes.set_yscale("log")
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.set_yticks([], minor=True)
     _legend(figure)
     return figure
 

@@ -23,7 +23,9 @@ HOW_TO_READ = (
 def title(group: Group) -> str:
     family, departures = paper.nearest(group.config)
     name = f"Setting {group.number}"
-    return name if departures else f"{name}: {family}_{group.config.data.format}"
+    if departures:
+        return f"{name} (not the paper's)"
+    return f"{name}: {family}_{group.config.data.format}"
 
 
 def introduction(group: Group) -> Iterator[Text]:
@@ -70,7 +72,7 @@ def accuracy_section(panel: Panel, differences: Sequence[Difference], gallery: G
         "mean": (several and figures.mean_heat_map, "A figure with no ± is of one seed."),
         "best": (
             several and figures.best_heat_map,
-            "As the paper's Figure 9. A best-of grows with the number of tries: see the table.",
+            "As the paper's Figure 9. A best-of grows with the number of tries.",
         ),
         "op": (panel.ops and figures.by_op, f"Accuracy against op. {bars}"),
         "cost": (
@@ -90,7 +92,8 @@ def accuracy_section(panel: Panel, differences: Sequence[Difference], gallery: G
             blocks.append(gallery.add(draw(panel), stem, caption))
     blocks.append(Section("Means, spreads and best-of figures", [_seeds(panel)], folded=several))
     if differences:
-        blocks.append(differences_table("Paired differences", differences, panel.decoder))
+        table = differences_table("Paired differences", differences, panel.decoder)
+        blocks.append(Section("All paired differences", [table], folded=True))
     return Section(f"Accuracy on the {panel.split} buckets", blocks)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from etils import epath
+from ml_collections import ConfigDict
 
 from igsm.errors import UserError
 from igsm.runs import files, lease
@@ -101,7 +102,7 @@ def _status(path: epath.Path, plan: str | None) -> Status:
         step = max((line["step"] for line in run.metrics()), default=0) if run else 0
         progress = f"{step:,}/{run.config.train.steps:,}" if run else ""
         ending = read_json(path / ENDING)
-        if lease.is_held(path / LEASE) or (run and run.has_live_trainer()):
+        if lease.is_held(path / LEASE) or Run(path, ConfigDict()).has_live_trainer():
             return Status(path.name, path, State.RUNNING, progress)
         if ending.get("plan") == plan and "failure" in ending:
             return Status(path.name, path, State.FAILED, progress, ending["failure"])

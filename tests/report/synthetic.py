@@ -1,0 +1,102 @@
+"""Run directories with chosen results. The evaluator's own code stores them, but no model runs."""
+
+import collections
+import json
+
+from igsm.checking import Mistake
+from igsm.evaluation import accuracy
+from igsm.evaluation.intervals import wilson
+from igsm.evaluation.settings import accuracy_sets, decoders
+from igsm.evaluation.subject import Subject
+from igsm.probing.layers import read_out_layers
+from igsm.probing.settings import layer_sets, probe_sets
+from igsm.probing.vprobe import KEYS
+from igsm.runs.files import resolve, write_atomically
+from igsm.runs.results import write_lines
+from igsm.runs.run import VERSIONS, Checkpoint, Run
+
+FIRST_STEP = "Define Bread's Butter as a; so a = {}."
+
+
+def record(index, output=None, right=True):
+    value = index % 10
+    solution = (
+        f"{FIRST_STEP.format(value)} Define Bread's Flour as b; so b = 4 + a = 4 + {value} = "
+    )
+    return {
+        "index": index,
+        "problem": f"The number of each Bread's Butter equals {value}. "
+        "The number of each Bread's Flour equals 4 more than each Bread's Butter.",
+        "question": "How many Flour does Bread have?",
+        "solution": f"{solution}{value + 4}.",
+        "layers": {"Product": ["Bread", "Bagels"], "Ingredient": ["Butter", "Flour"]},
+        "modulus": 23,
+        "output": output or f"{solution}{value + 5 - right}. Answer: {value + 5 - right}",
+        "cut_off": False,
+    }
+
+
+def make_run(path, config, metrics=None):
+    run = Run(resolve(path), config)
+    write_atomically(
+        run.path / "config.json", json.dumps({"versions": VERSIONS, **config.to_dict()})
+    )
+    write_lines(run.path / "metrics.jsonl", metrics or [{"step": config.train.steps, "loss": 0.5}])
+    return run
+
+
+def subject_of(run, config=None, step=None):
+    step = step or run.config.train.steps
+    return Subject(run, config or run.config, None, Checkpoint(step, f"id{step}", None))
+
+
+def add_accuracy(subject, right, wrong_output=None):
+    """`right(problems, decoder)` gives the indices of the problems that were solved."""
+    count = subject.config.eval.problems
+    for decoder in decoders(subject.config):
+        settings = {"count": count, "context": subject.config.eval.context} | decoder.settings()
+        for problems in accuracy_sets(subject.config):
+            solved, name = (
+                right(problems, decoder.name),
+                accuracy.outputs_name(problems, decoder.name),
+            )
+            records = [
+                record(i) if i in solved else record(i, wrong_output, False) for i in range(count)
+            ]
+            write_lines(subject.folder / name, records)
+            totals = collections.Counter(
+                {"accuracy": len(solved), "accuracy by paper": len(solved)}
+            )
+            totals["mistake", Mistake.ARITHMETIC] = count - len(solved)
+            shared = {"decoder": decoder.name, "outputs": name}
+            shared |= {"op": problems.max_op} if problems.exact_op and not problems.reask else {}
+            lines = [line | shared for line in accuracy._lines(totals, count)]
+            subject.cell("accuracy", problems, decoder.name, settings, lines.copy)
+
+
+def probe_line(value, layer, parameters, **more):
+    line = {"metric": "nece", "method": "v-probe", "layer": layer, "parameters": parameters}
+    line |= {"value": value, "n": 1000, "interval": wilson(value, 1000), **more}
+    return line | {"majority": 0.75, "untrained": 0.5, "positive": value, "negative": value}
+
+
+def add_probe(subject, value):
+    config = subject.config
+    settings = {key: config.probe[key] for key in (*KEYS, "samples_per_problem")}
+    for problems in probe_sets(config):
+        lines = [probe_line(value, config.model.layers, "all")]
+        subject.cell("probes", problems, "v-probe nece, all", settings, lines.copy)
+
+
+def add_layers(subject, distances=4):
+    """Layer L knows of the parameters up to distance L / 2."""
+    lines = []
+    for layer in range(1, subject.config.model.layers + 1):
+        lines += [probe_line(0.95, layer, kind) for kind in ("unneeded in graph", "unmentioned")]
+        for distance in range(1, distances + 1):
+            value = min(0.99, 0.6 + 0.3 * layer / (2 * distance) + 0.1 * (layer >= 2 * distance))
+            value = value if layer >= 2 * distance else min(value, 0.8)
+            lines.append(probe_line(value, layer, "needed", distance=distance))
+    lines += read_out_layers(lines)
+    for problems in layer_sets(subject.config):
+        subject.cell("layers", problems, "v-probe nece", {}, lines.copy)

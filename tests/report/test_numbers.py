@@ -1,0 +1,231 @@
+"""What is compared with what, and the statistics of it."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from igsm.report import figures, paired, paper
+from igsm.report.groups import make_groups, panels
+from igsm.report.models import read_model
+from igsm.report.samples import sample
+from igsm.report.tables import TABLES
+from igsm.runs.config import load_config, with_overrides
+from igsm.runs.files import write_atomically
+from igsm.runs.settings import training_flops
+from ml_collections_configs.depth_width import PAPER_HEADS
+from tests.report.synthetic import (
+    FIRST_STEP,
+    add_accuracy,
+    add_probe,
+    make_run,
+    record,
+    subject_of,
+)
+
+SMALL = {"eval.problems": 10, "eval.ops": "23", "eval.reask_ops": "", "eval.decoders": "greedy"}
+
+
+class Runs:
+    def __init__(self, folder):
+        self.folder, self.runs = folder, []
+
+    def add(self, layers=12, heads=12, seed=0, right=(), step=None, evaluated=None, **overrides):
+        """`right` has the solved problems of every set, or of each decoder."""
+        keys = {"model.layers": layers, "model.heads": heads, "seed": seed}
+        config = load_config("med", SMALL | keys | overrides)
+        self.runs.append(run := make_run(self.folder / str(len(self.runs)), config))
+        subject = subject_of(run, with_overrides(config, evaluated or {}), step)
+        add_accuracy(subject, lambda _, name: set(right[name] if type(right) is dict else right))
+        return run
+
+    def groups(self):
+        models = [read_model(run.path, {}) for run in self.runs]
+        for model in models:
+            paper.annotate(model)
+        return make_groups(models)
+
+    def panel(self):
+        (group,) = self.groups()
+        return panels(group)[0]
+
+
+@pytest.fixture
+def runs(tmp_path):
+    return Runs(tmp_path)
+
+
+def test_means_differences_and_plotted_points_match_a_count_by_hand(runs):
+    for seed, (shallow, deep) in enumerate([(range(2), range(1, 8)), (range(4), range(1, 10))]):
+        runs.add(4, 21, seed, shallow)
+        runs.add(20, 9, seed, deep)
+    panel = runs.panel()
+    shallow, deep = panel.group.shapes
+    assert figures.mean_and_spread(panel.values(deep, "op=23")) == "80.0 ± 14.1"
+
+    found = list(paired.differences(panel, []))
+    assert [each.set for each in found] == ["op<=15", "op=15", "op=23"]
+    assert found[0].pair == (paired.DEEPER, deep, shallow) and found[0].value == pytest.approx(0.5)
+    each_problem = np.array([-1, 0, 0.5, 0.5, 1, 1, 1, 1, 0.5, 0.5])
+    assert found[0].over_problems == paired.over_problems(each_problem)
+
+    assert [list(line.get_ydata()) for line in figures.by_op(panel).axes[0].lines] == [
+        pytest.approx([0.3, 0.3]),
+        pytest.approx([0.8, 0.8]),
+    ]
+    by_size, by_flops = (axes.lines[1].get_xydata() for axes in figures.by_cost(panel).axes[2::3])
+    assert by_size[0] == pytest.approx([12 * 20 * 576**2, 0.8], rel=0.01)
+    assert by_flops[0] == pytest.approx([training_flops(runs.runs[1].config), 0.8])
+    assert figures.mean_heat_map(panel).axes[0].images[0].get_array()[:, 0].tolist() == [
+        pytest.approx(0.3),
+        pytest.approx(0.8),
+    ]
+
+
+def test_the_intervals_are_the_published_ones():
+    # Agresti and Min: half a problem is added to each of the four counts, and then it is Wald's.
+    wins, losses, count = 30.5, 10.5, 202
+    half = 1.959964 * np.sqrt(wins + losses - (wins - losses) ** 2 / count) / count
+    ours = paired.over_problems(np.repeat([1, -1, 0], [30, 10, 160]))
+    assert ours == pytest.approx((20 / count - half, 20 / count + half))
+    assert paired.over_problems(np.zeros(16))[1] > 0.1
+
+    deep, wide = np.array([0.80, 0.83, 0.86]), np.array([0.70, 0.71])
+    welch = stats.ttest_ind(deep, wide, equal_var=False).confidence_interval()
+    assert paired.over_seeds(deep, wide) == pytest.approx(welch)
+    assert paired.over_seeds(deep, wide[:1]) is None
+
+
+@pytest.mark.parametrize(
+    ("over_problems", "over_seeds", "reading"),
+    [
+        ((0.1, 0.2), (0.05, 0.3), "better"),
+        ((-0.2, -0.1), (-0.3, -0.05), "worse"),
+        ((0.1, 0.2), (-0.05, 0.3), "unresolved"),
+        ((-0.1, 0.2), (0.05, 0.05), "unresolved"),
+        ((0.1, 0.2), None, "needs 2 seeds"),
+    ],
+)
+def test_a_verdict_needs_both_intervals(over_problems, over_seeds, reading):
+    assert paired.Difference(None, "", 1, (), 0, over_problems, over_seeds).reading == reading
+
+
+def test_the_papers_shapes_fall_into_its_two_sizes(runs):
+    for layers, sizes in PAPER_HEADS.items():
+        for heads in sizes:
+            config = load_config("med", {"model.layers": layers, "model.heads": heads})
+            runs.runs.append(make_run(runs.folder / f"{layers}-{heads}", config))
+    (group,) = runs.groups()
+    sizes = [[shape.heads for shape in size] for size in group.sizes]
+    assert sizes == [[21, 15, 12, 10, 9], [30, 21, 17, 15, 13]]
+    first, *others = paired.pairs(group)
+    assert (first.shape.name, first.against.name) == ("GPT2-20-9", "GPT2-4-30")
+    assert [pair.question for pair in others] == [paired.DEEPER] * 8 + [paired.WIDER] * 5
+
+
+@pytest.mark.parametrize(
+    "unlike",
+    [
+        {"evaluated": {"eval.seed": 1}},
+        {"evaluated": {"eval.problems": 12}},
+        {"evaluated": {"eval.context": 1024, "eval.ops": "21"}},
+        {"step": 50_000},
+        {"seed": 1},
+    ],
+)
+def test_a_result_of_other_settings_or_a_repeated_seed_is_not_averaged_in(runs, unlike):
+    runs.add(seed=0, right=range(2))
+    runs.add(seed=1, right=range(4))
+    runs.add(**{"seed": 2, "right": range(10)} | unlike)
+    panel = runs.panel()
+    assert panel.sets == ["op<=15", "op=15", "op=23"]
+    assert panel.values(panel.group.shapes[0], "op=15") == [0.2, 0.4]
+    assert len(panel.group.left_out) == ("step" not in unlike)
+
+
+def test_runs_that_trained_differently_are_never_in_one_group(runs):
+    runs.add()
+    runs.add(seed=1, **{"train.learning_rate": 0.001})
+    runs.add(4, **{"train.log_every": 3})
+    groups = runs.groups()
+    assert [[model.name for model in group.models] for group in groups] == [["2", "0"], ["1"]]
+    assert groups[1].distinguishing == {"train.learning_rate": 0.001}
+
+
+def test_results_of_a_replaced_checkpoint_are_dropped(runs):
+    run = runs.add()
+    info = {"id": "anew", "step": 100_000, "config": run.config.to_dict(), "checksums": {}}
+    write_atomically(run.checkpoints / "100000/info/metadata", json.dumps(info))
+    assert runs.groups()[0].scores == []
+
+
+def test_outputs_that_do_not_give_the_stored_accuracy_are_not_paired(runs):
+    shallow, deep = runs.add(4, 21, right=range(2)), runs.add(20, 9, right=range(5))
+    name = "eval/100000/outputs/op-23.test.greedy.jsonl"
+    shutil.copy(shallow.path / name, deep.path / name)
+    other = deep.path / name.replace("23", "15")
+    other.write_text(other.read_text().replace("Flour", "Salt"))
+    notes = []
+    assert [each.set for each in paired.differences(runs.panel(), notes)] == ["op<=15"]
+    assert "met other op=15 problems" in notes[0] and "stored accuracy" in notes[1]
+
+
+def test_the_best_of_seeds_and_decoders_stands_beside_the_papers(runs):
+    decoders = {"eval.decoders": "greedy,beam,sample"}
+    for seed, counts in enumerate([(1, 2, 9), (3, 6, 9)]):
+        right = dict(zip(("greedy", "beam", "sample"), map(range, counts), strict=True))
+        runs.add(12, 12, seed, right, **decoders)
+    add_probe(subject_of(runs.runs[0]), 0.9)
+    add_probe(subject_of(runs.runs[1], load_config("med", {"probe.steps": 100})), 0.9)
+    panel = runs.panel()
+    scores = panel.best(panel.group.shapes[0], "op=23")
+    assert [line["value"] for _, line in scores] == [0.6, 0.3, 0.2, 0.1]
+    assert paper.figure_9(scores) == 0.779
+    first, second = panel.group.models
+    rows = TABLES["accuracy"](first.latest("accuracy")).rows
+    assert {row[2]: row[-2] for row in rows if row[0] == "op=23"}["greedy"] == "76.8"
+    assert TABLES["probes"](first.latest("probes")).rows[0][-3:] == ["99.8", "74.7", "74.7"]
+    assert not any("paper" in line for line in second.latest("probes"))
+
+
+@pytest.mark.parametrize(
+    "departure",
+    [
+        {"train.steps": 10_000},
+        {"data.modulus": 7},
+        {"model.mlp_dim": 1024},
+        {"model.head_dim": 32},
+        {"heads": 11},
+        {"step": 50_000},
+        {"evaluated": {"eval.context": 1024}},
+        {"evaluated": {"eval.splits": "train"}},
+        {"evaluated": {"eval.decoders": "beam", "eval.beams": 8}},
+    ],
+)
+def test_the_papers_figure_is_withheld_from_any_other_setting(runs, departure):
+    runs.add(**departure)
+    panel = runs.panel()
+    assert paper.figure_9(panel.best(panel.group.shapes[0], "op=23")) is None
+    assert not any("paper" in line for line in panel.group.models[0].lines)
+
+
+STEP = FIRST_STEP.format(3)
+SECOND = "Define Bread's Flour as b; so b = 4 + a = 4 + 3 = 7."
+
+
+@pytest.mark.parametrize(
+    ("before", "marked", "after"),
+    [
+        (f"{STEP} ", SECOND.replace("7", "8"), " Answer: 8"),
+        (f"{STEP} ", STEP, f" {SECOND} Answer: 7"),  # right the first time, and wrong the second
+        (f"{STEP} {SECOND} ", "Answer: 9", ""),
+        (STEP, "", ""),
+        (f"{STEP} {SECOND} Answer: 7", "", ""),
+    ],
+)
+def test_the_first_mistake_is_marked(before, marked, after):
+    shown = sample({}, record(3, before + marked + after))
+    assert (shown.before, shown.marked, shown.after) == (before, marked, after)
+    assert bool(shown.mistake) != before.endswith("Answer: 7")

@@ -1,0 +1,102 @@
+"""The files that `igsm report` writes."""
+
+import base64
+import csv
+import html.parser
+
+import pytest
+
+from igsm.cli.main import main
+from igsm.runs.config import load_config
+from tests.report.synthetic import add_accuracy, add_layers, make_run, subject_of
+
+NAME = "=1+1<img src=x onerror=alert(1)>"
+OUTPUT = '@SUM(A1) <script>alert("{{ 7 * 7 }}")</script>,\n=2'
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(path.read_text())
+        self.text = " ".join(self.texts)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+    def values(self, attribute):
+        return [attributes[attribute] for _, attributes in self.tags if attribute in attributes]
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Of two evaluated runs, one that is still training, one damaged, and one not begun."""
+    folder = tmp_path_factory.mktemp("sweep")
+    for name, layers, solved in ((NAME, 4, 12), ("shallow", 1, 4)):
+        run = make_run(folder / name, load_config("smoke", {"model.layers": layers}))
+        for step in (10, 20):
+            right = set(range(solved * step // 20))
+            add_accuracy(subject_of(run, step=step), lambda *_, right=right: right, OUTPUT)
+        if layers == 4:
+            add_layers(subject_of(run), distances=3)
+    make_run(folder / "young", load_config("smoke"), [{"step": 3, "loss": 4.0}])
+    (make_run(folder / "damaged", load_config("smoke")).path / "config.json").write_text("{")
+    (folder / "sweep.json").write_text('{"later": "plan"}')
+    (folder / "report/figures").mkdir(parents=True)
+    (folder / "report/figures/setting-9-curves.png").touch()
+    assert main(["report", str(folder)]) == 0
+    return folder / "report"
+
+
+def rows_of(report, **wanted):
+    with (report / "results.csv").open(newline="") as file:
+        return [row for row in csv.DictReader(file) if wanted.items() <= row.items()]
+
+
+def test_names_and_outputs_stay_text(report):
+    page = Page(report / "index.html")
+    assert NAME in page.texts and " ".join(OUTPUT.split()) in page.text
+    assert "script" not in dict(page.tags) and not page.values("onerror")
+    wrong = rows_of(report, task="sample", value="0", run=f"'{NAME}")
+    assert [row["text"] for row in wrong] == ["'" + " ".join(OUTPUT.split())] * 2
+    texts = [value for row in rows_of(report) for value in row.values()]
+    assert not any(text.startswith(("=", "+", "@")) for text in texts)
+
+
+def test_the_page_holds_every_figure_and_each_is_also_a_file(report):
+    page, files = Page(report / "index.html"), sorted((report / "figures").iterdir())
+    embedded = {base64.b64decode(source.partition("base64,")[2]) for source in page.values("src")}
+    assert len(embedded) == 7 and embedded == {file.read_bytes() for file in files[1::2]}
+    assert all(file.read_bytes().startswith(b"%PDF") for file in files[::2])
+    links = sorted(report / link for link in page.values("href") if link[0] != "#")
+    assert links == [*files, report / "results.csv"]
+
+
+def test_the_page_says_what_is_missing_and_that_the_setting_is_not_the_papers(report):
+    text = Page(report / "index.html").text
+    assert "3 of 5 run(s) are not finished" in text and "damaged is left out" in text
+    assert "Not in the comparison at step 20: young" in text
+    assert "Not the paper's setting" in text and "data.modulus is 7, not 23" in text
+    assert not any(row["paper"] for row in rows_of(report))
+
+
+def test_the_csv_has_the_stored_figures_and_the_differences(report):
+    accuracies = rows_of(report, run="shallow", metric="accuracy", set="op=4", compared="1")
+    assert {row["step"]: row["value"] for row in accuracies} == {"10": "0.125", "20": "0.25"}
+    (row,) = rows_of(report, metric="paired difference", set="op=4")
+    assert (row["layers"], row["against"], row["value"]) == ("4", "GPT2-1-2 head 16", "0.5")
+    assert [row["value"] for row in rows_of(report, metric="read-out layer")] == ["2", "4", ""]
+
+
+def test_a_single_run_has_a_report_and_an_empty_folder_has_none(tmp_path, capsys):
+    assert main(["report", str(tmp_path)]) == 2
+    assert "holds no run and no sweep" in capsys.readouterr().err and not any(tmp_path.iterdir())
+    run = make_run(tmp_path, load_config("smoke"), [{"step": 10, "loss": 4.0}])
+    add_accuracy(subject_of(run, step=10), lambda *_: {0, 1})
+    assert main(["report", str(tmp_path)]) == 0
+    page = Page(tmp_path / "report/index.html")
+    assert "the accuracies are of step 10 of 20" in page.text and "12.5" in page.texts
+    assert "mark" in dict(page.tags)

@@ -1,0 +1,100 @@
+"""Grids, shapes, costs, and the flags that carry a config to a child."""
+
+import csv
+import importlib.resources
+
+import jax
+import pytest
+
+from igsm.cli import flags
+from igsm.cli.main import Parser, main
+from igsm.errors import UserError
+from igsm.runs.config import differences, load_config
+from igsm.runs.files import resolve
+from igsm.runs.mesh import make_mesh
+from igsm.runs.runtime import Cluster
+from igsm.runs.weights import model_shapes
+from igsm.sweep import Cell, Sweep, load_sweep, matched_shape, preflight
+from igsm.sweep.cost import cost
+from igsm.sweep.grid import validate
+from igsm.sweep.peers import cluster_flags
+from igsm.sweep.stages import stages
+
+
+def test_the_paper_sweep_is_figure_9_with_two_seeds():
+    text = importlib.resources.files("igsm.report").joinpath("paper.csv").read_text()
+    rows = [row for row in csv.DictReader(text.splitlines()) if row["figure"] == "9"]
+    sweep = load_sweep("depth_width:paper")
+    assert sorted(name for name, _ in sweep.cells) == sorted(
+        {f"{row['data']}_{row['model']}_seed={seed}" for row in rows for seed in (0, 1)}
+    )
+    for name, config in sweep.cells:
+        family, form, shape, seed = name.split("_")
+        layers, heads = shape.split("-")
+        keys = {"data.format": form, "model.layers": layers, "model.heads": heads}
+        assert not differences(config, load_config(family, keys | {"seed": seed[-1]}))
+
+
+@pytest.mark.parametrize(("parameters", "layers"), [(25_500, 1), (10**5, 12), (85 * 10**6, 16)])
+def test_a_matched_shape_has_as_many_weights_as_asked(parameters, layers):
+    config = load_config("smoke", matched_shape(parameters, layers))
+    leaves = jax.tree.leaves_with_path(model_shapes(config, make_mesh()))
+    count = sum(leaf.size for path, leaf in leaves if "embedding" not in str(path))
+    assert config.model.layers == layers and count == pytest.approx(parameters, rel=0.05)
+
+
+def test_matching_finds_the_papers_shapes_and_names_the_impossible():
+    for layers, heads in ((4, 21), (8, 15), (12, 12)):
+        assert list(matched_shape(85_000_000, layers).values()) == [layers, heads, 64, 0]
+    with pytest.raises(UserError, match="more parameters or fewer layers"):
+        matched_shape(1_000, 20)
+
+
+@pytest.mark.parametrize("names", [["../out"], ["-x"], [""], ["report"], ["a", "A"]])
+def test_a_name_must_be_a_folder_of_its_own(names):
+    cells = [Cell(name, load_config("smoke", {"seed": seed})) for seed, name in enumerate(names)]
+    with pytest.raises(UserError, match="name"):
+        validate(Sweep(cells))
+
+
+def test_a_child_reads_the_very_config_and_cluster(tmp_path):
+    odd = {"train.init_from": "a b,$(c)='d'", "train.learning_rate": 1 / 3, "probe.layers": (1, 2)}
+    config = load_config("smoke", odd | {"data.reask": True, "eval.splits": ("train", "test")})
+    cluster = Cluster(coordinator="localhost:1", num_processes=2, process_id=0, simulate_devices=2)
+    train, _ = stages(config, ["accuracy"], resolve(tmp_path))
+    parser = Parser("train")
+    parser.add_argument("--config"), parser.add_argument("--workdir")
+    flags.add_cluster_flags(parser)
+    args, overrides = flags.parse_with_overrides(
+        parser, train.arguments[1:] + cluster_flags(cluster)
+    )
+    assert load_config(args.config, overrides).to_dict() == config.to_dict()
+    assert flags.cluster(args) == cluster
+
+
+def test_the_check_on_the_devices_names_the_cell(tmp_path):
+    cells = [Cell("odd", load_config("smoke", {"train.batch_size": 6}))]
+    preflight.stage(cells, ["accuracy"], tmp_path / "cells.json")
+    with pytest.raises(UserError, match=r"cell odd: train.batch_size=6 does not divide among 4"):
+        preflight.check(tmp_path / "cells.json")
+
+
+def test_costs_agree_with_the_rules_of_thumb():
+    config, weights, tokens = load_config("med"), 12 * 12 * 768**2, 100_000 * 512 * 768
+    alone, probed = cost(config, ["accuracy"]), cost(config, ["probes"])
+    assert (alone.tokens, alone.probing_flops, probed.decoding_flops) == (tokens, 0, 0)
+    assert alone.training_flops == pytest.approx(
+        tokens * (6 * weights + 12 * 12 * 768**2), rel=0.03
+    )
+    # 7 sets of 4,096 solutions of about 300 tokens, once greedy and once with 4 beams.
+    assert 1 < alone.decoding_flops / (7 * 4096 * 300 * 5 * 2 * weights) < 2.5
+    # 6 probes on 2 models, for 100,000 steps of 26 problems of about 400 tokens.
+    assert 1 < probed.probing_flops / (6 * 2 * 100_000 * 26 * 400 * 4 * weights) < 1.5
+    assert cost(config, ["probes", "mistakes"]).probing_flops == pytest.approx(probed.probing_flops)
+
+
+def test_a_dry_run_lists_every_cell_and_the_gpu_sweep_takes_about_20_minutes(capsys):
+    assert main(["sweep", "--config=depth_width:gpu", "--dry-run"]) == 0
+    _, _, *rows, total, _, rates = capsys.readouterr().out.splitlines()
+    assert [row.split()[1] for row in rows] == [c.name for c in load_sweep("depth_width:gpu").cells]
+    assert 15 < 60 * float(total.split()[-1]) < 25 and "5e+13 FLOP/s" in rates
