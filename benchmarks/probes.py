@@ -19,7 +19,7 @@ from igsm.runs.mesh import make_mesh
 from igsm.runs.weights import random_model
 from models import Transformer
 
-Plain = tuple[np.ndarray, np.ndarray, np.ndarray]  # tokens, each one's last place, labels
+Plain = tuple[Any, Any, Any]  # tokens, each one's last place, labels
 
 
 def one_sequence_each(batch: Samples) -> Plain:
@@ -57,7 +57,7 @@ def main() -> None:
     model = random_model(config, mesh)
     weights = vprobe.first_state(model.config, config.probe.rank, classes=2, seed=0).weights
     weights = weights._replace(
-        head_DC=np.random.default_rng(0).normal(0, 0.05, weights.head_DC.shape)
+        head_DC=0.05 * jax.random.normal(jax.random.key(0), weights.head_DC.shape)
     )
 
     # Evenly spaced among a chunk's batches, which are sorted by length.
@@ -69,7 +69,8 @@ def main() -> None:
         "shared text": (vprobe.loss, shared),
         "one sequence each": (plain_loss, [one_sequence_each(batch) for batch in shared]),
     }
-    count, best, losses = sum(int(batch.valid.sum()) for batch in shared), {}, {}
+    count, losses = sum(int(batch.valid.sum()) for batch in shared), {}
+    best = dict.fromkeys(ways, np.inf)
     steps = {
         name: jax.jit(jax.value_and_grad(loss), static_argnums=3)
         for name, (loss, _) in ways.items()
@@ -80,7 +81,7 @@ def main() -> None:
             results = jax.block_until_ready(
                 [steps[name](weights, model, b, args.layers) for b in batches]
             )
-            best[name] = min(best.get(name, np.inf), time.perf_counter() - start)
+            best[name] = min(best[name], time.perf_counter() - start)
             losses[name] = sum(float(loss) for loss, _ in results) / count
     for name, seconds in best.items():
         print(f"{name}: {count / seconds:,.1f} samples a second, at a loss of {losses[name]:.6f}")

@@ -18,7 +18,8 @@ def main() -> None:
     gpt2 = Tokenizer.from_pretrained("openai-community/gpt2").compile()
     texts = phrasebook(World(modulus=MAX_MODULUS)).texts
     words = sorted({word for text in texts for word in re.findall(WORD, text)} - set(MARKERS))
-    ids, split_words = {}, {}
+    ids: dict[str, int] = {}
+    split_words = {}
     for word in words:
         parts = [(gpt2.decode([token]), token) for token in gpt2.encode(word).ids]
         ids.update(parts)

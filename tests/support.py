@@ -15,7 +15,9 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is abse
 
 # Compiling the generator is most of the tests' time, so they all use this capacity or smoke's.
 LARGEST = Capacity(op=52, ip=48, solution=52, reask=True, retries=0)
-SMALL_WORLD = World(modulus=7, hierarchies=1, category_size=4, ordered_letters=True, tokens="parameter")
+SMALL_WORLD = World(
+    modulus=7, hierarchies=1, category_size=4, ordered_letters=True, tokens="parameter"
+)
 
 
 def load_oracle():

@@ -52,7 +52,7 @@ def below(bits: Array, bound: ArrayLike) -> Array:
 
 def between(bits: Array, low: ArrayLike, high: ArrayLike) -> Array:
     """Uniform from `low` to `high`, both included."""
-    return low + below(bits, jnp.subtract(high, low) + 1)
+    return below(bits, jnp.subtract(high, low) + 1) + low
 
 
 def below_large(bits: Array, bound: Array) -> Array:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from igsm.data.bitsets import NONE, BitSet, at, position
@@ -25,11 +26,11 @@ class Facts(NamedTuple):
     depends: Array  # the same, through any chain
     modulus: Array  # [problems]
 
-    def known(self, steps: Array) -> Array:
+    def known(self, steps: Array | np.ndarray) -> Array:
         """After that many sentences of the solution. For one problem, `steps` is a scalar."""
         return self.step < steps[..., None]
 
-    def can_next(self, steps: Array) -> Array:
+    def can_next(self, steps: Array | np.ndarray) -> Array:
         known = self.known(steps)
         return self.exists & ~known & ~(self.inputs & ~known[..., None, :]).any(-1)
 
@@ -37,7 +38,9 @@ class Facts(NamedTuple):
 def _distances(inputs: BitSet, question: Array) -> Array:
     def widen(state: tuple[Array, Array]) -> tuple[Array, Array]:
         reached, distance = state
-        used = inputs.where(distance == reached).map(lambda word: jnp.bitwise_or.reduce(word, 0))
+        used = inputs.where(distance == reached).map(
+            lambda word: jnp.bitwise_or.reduce(word, axis=0)
+        )
         return reached + 1, jnp.where(used.has(slots) & (distance < 0), reached + 1, distance)
 
     slots = every_slot(len(question))

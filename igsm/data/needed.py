@@ -49,7 +49,7 @@ def choose_needed(key: Key, sizes: Sizes, structure: Structure) -> BitSet:
             best = (chosen | added).where(climbing & pool.any(), best)
         return turn + 1, best, (best - chosen).any()
 
-    start = (0, BitSet.full(key.low.shape), sizes.promising)
+    start = (jnp.int32(0), BitSet.full(key.low.shape), sizes.promising)
     _, chosen, _ = lax.while_loop(lambda state: state[2].any(), choose, start)
     further = jnp.where(sizes.promising, sizes.budget - least_cost(chosen, edges), 0)
     return chosen | (edges - chosen).subset(lambda turn: key.bits(Purpose.INSTANCE, turn), further)
@@ -69,7 +69,7 @@ def _pick_link(key: Key, turn: Array, pool: BitSet, feeding: BitSet, damping: Ar
 
 
 class _Ordering(NamedTuple):
-    turn: Array | int
+    turn: Array
     unplaced: BitSet
     feeding: BitSet
     placeable: BitSet
@@ -85,7 +85,7 @@ def order_needed(key: Key, chosen: BitSet, edges: BitSet, capacity: int) -> Back
         return unplaced - inputs_of(unplaced, edges)
 
     def place(state: _Ordering) -> _Ordering:
-        turn = jnp.asarray(state.turn)
+        turn = state.turn
         placed = state.placeable.pick(key.bits(Purpose.PLACED, turn))
         unplaced = state.unplaced - BitSet.of(placed)
         free = free_among(unplaced)
@@ -100,6 +100,8 @@ def order_needed(key: Key, chosen: BitSet, edges: BitSet, capacity: int) -> Back
         )
 
     nothing = jnp.full((capacity, *key.low.shape), NONE, jnp.int32)
-    start = _Ordering(0, chosen, BitSet.full(key.low.shape), free_among(chosen), nothing, nothing)
+    start = _Ordering(
+        jnp.int32(0), chosen, BitSet.full(key.low.shape), free_among(chosen), nothing, nothing
+    )
     end = lax.while_loop(lambda state: state.placeable.any().any(), place, start)
     return Backwards(end.parameters, end.links, ~end.unplaced.any())

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from igsm.data.bitsets import NONE, BitSet, at, position
 from igsm.data.formulas import NO_NUMBER, TIMES, Formulas
@@ -32,7 +33,8 @@ class Operations(NamedTuple):
 def _children(parameter: Array, edges: BitSet) -> Array:
     """A bit for each child of the parameter's owner."""
     layer, item, _ = unpack(parameter)
-    word = jnp.where(layer == 0, edges.words[0], jnp.where(layer == 1, *edges.words[1:]))
+    first, second, third = edges.words
+    word = jnp.where(layer == 0, first, jnp.where(layer == 1, second, third))
     return (word >> 8 * item.astype(jnp.uint32) & 15).astype(jnp.int32)
 
 
@@ -82,17 +84,17 @@ def operations_of(steps: Formulas, edges: BitSet) -> Operations:
     # The operation at index i, unless last, makes variable i + 1, so the one before made i.
     so_far = jnp.where(within == 0, left, index)
     joins_number = last & (own.joint != NO_NUMBER)
-    cases = [
+    cases: list[tuple[Array, ArrayLike, ArrayLike, ArrayLike]] = [
         (terms == 0, STATE, THE_NUMBER, THE_NUMBER),
         (is_product, MULTIPLY, left, right),
         (higher, ADD, index - 1, index),
         (joins_number, jnp.where(own.joint == TIMES, MULTIPLY, ADD), THE_NUMBER, so_far),
         (terms == 1, COPY, left, THE_NUMBER),
     ]
-    result = (jnp.where(own.difference, SUBTRACT, ADD), so_far, right)
+    otherwise = [jnp.where(own.difference, SUBTRACT, ADD), so_far, right]
     for applies, *instead in reversed(cases):
-        result = tuple(jnp.where(applies, *pair) for pair in zip(instead, result, strict=True))  # type: ignore[assignment]
-    operator, left, right = result
+        otherwise = [jnp.where(applies, a, b) for a, b in zip(instead, otherwise, strict=True)]
+    operator, left, right = otherwise
     parameter = jnp.where(index < ends[-1], own.parameter, NONE)
     variable = jnp.where(last, start, index + 1)
     return Operations(

@@ -83,14 +83,14 @@ def slot_names(layers: dict[str, list[str]]) -> dict[int, str]:
 
 def _labels(facts: Facts, names: dict[int, str]) -> Record:
     def named(chosen: np.ndarray | jax.Array) -> list[str]:
-        return [names[slot] for slot in np.flatnonzero(chosen)]
+        return [names[slot] for slot in np.flatnonzero(chosen).tolist()]
 
     needed = np.argsort(facts.step)[: facts.needed.sum()]
     return {
         "distance": {names[slot]: int(facts.distance[slot]) for slot in needed},
         "value": {names[slot]: int(facts.value[slot]) for slot in needed},
         "dep": {name: named(facts.depends[slot]) for slot, name in names.items()},
-        "can_next": [named(ready) for ready in facts.can_next(np.arange(len(needed) + 1))],  # type: ignore[arg-type]
+        "can_next": [named(ready) for ready in facts.can_next(np.arange(len(needed) + 1))],
     }
 
 
@@ -103,7 +103,7 @@ def records_of(world: World, chunk: Chunk, labels: bool = False) -> Iterator[Rec
         assert parts
         before, question, after, solution, answer = parts.groups()
         statements = (before + after).strip()
-        record = {
+        record: Record = {
             "index": index,
             "problem": statements,
             "question": question,

@@ -59,7 +59,7 @@ def pack_rows(source: Source, indices: Array, context: int) -> Rows:
         ahead = jnp.where((row[:, None] == row) & (rank[:, None] < rank), length[:, None], 0).sum(0)
         shift = jnp.where(length > 0, state.filled[row] + ahead, context)
         return _Packing(
-            layout.mark(state.marks, row, shift, roles[:, None]),
+            layout.mark(state.marks, row, shift, jnp.asarray(roles)[:, None]),
             state.filled.at[row].add(length),
             state.taken.at[row].add(1),
             ~problems.found.all(),

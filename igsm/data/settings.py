@@ -56,7 +56,7 @@ class World:
             )
         if self.category_size > GROUP_SIZE and self.whole_parameters:
             raise UserError(
-                f"one token per parameter needs a category_size of at most 20, not {self.category_size}"
+                f"one token a parameter needs category_size <= 20, not {self.category_size}"
             )
 
 

@@ -1,5 +1,6 @@
 """Step 2: the layers of items, the edges between them, and their names."""
 
+import itertools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -30,10 +31,10 @@ def _draw_widths(key: Key, sizes: Sizes) -> Array:
     def grow(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         turn, packed, growing = state
         widths = unpack(packed)
-        most = sum(upper * lower for upper, lower in zip(widths, widths[1:], strict=False))
+        most = sum(upper * lower for upper, lower in itertools.pairwise(widths))
         by_chance = key.bits(Purpose.GROWTH, turn) < sizes.growth
         wanted = (most < sizes.edges) | ((sum(widths[1:]) != sizes.edges) & by_chance)
-        has_room = [(0 < width) & (width < sizes.widest) for width in widths]
+        has_room = [(width > 0) & (width < sizes.widest) for width in widths]
         rank = below(key.bits(Purpose.GROWN_LAYER, turn), sum(has_room))
         added = jnp.zeros_like(packed)
         for layer, room in enumerate(has_room):
@@ -44,7 +45,9 @@ def _draw_widths(key: Key, sizes: Sizes) -> Array:
 
     # Four bits a layer, so that the loop carries one array.
     start = sizes.narrowest * (0x1111 >> 4 * (4 - sizes.layers))
-    state = lax.while_loop(lambda state: state[2].any(), grow, (0, start, sizes.promising))
+    state = lax.while_loop(
+        lambda state: state[2].any(), grow, (jnp.int32(0), start, sizes.promising)
+    )
     return jnp.stack(unpack(state[1]))
 
 

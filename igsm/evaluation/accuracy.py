@@ -61,9 +61,9 @@ def _measure(subject: Subject, solving: Solver, problems: ProblemSet) -> list[Li
             totals["unnecessary operations"] += verdict.unnecessary_operations or 0
             totals["mistake", verdict.mistake] += 1
     on_main(lambda: write_lines(subject.folder / outputs, records))
-    shared = {"decoder": decoder, "outputs": outputs}
+    shared: Line = {"decoder": decoder, "outputs": outputs}
     if problems.exact_op and not problems.reask:
-        shared["op"] = problems.max_op  # type: ignore[assignment]
+        shared["op"] = problems.max_op
     return [line | shared for line in _lines(totals, count)]
 
 

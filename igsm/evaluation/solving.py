@@ -55,19 +55,18 @@ class Solver:
         size, end = self.rows_per_device * self.mesh.size, vocabulary(self.world).end
         for start in range(0, len(prompts), size):
             batch = prompts[start : start + size]
-            texts = Texts(np.zeros((size, self.context), np.int32), np.zeros(size, np.int32))  # type: ignore[arg-type]
+            texts, lengths = np.zeros((size, self.context), np.int32), np.zeros(size, np.int32)
             seeds = np.zeros((size, 2), np.uint32)
             for row, prompt in enumerate(batch):
                 fitting = prompt[: self.context].astype("<i4")
-                texts.tokens[row, : len(fitting)], texts.lengths[row] = fitting, len(fitting)
+                texts[row, : len(fitting)], lengths[row] = fitting, len(fitting)
                 # Samples follow the problem, not its place in a batch.
                 digest = hashlib.sha256(str(self.seed).encode() + fitting.tobytes()).digest()
                 seeds[row] = np.frombuffer(digest[:8], "<u4")
-            placed = place((texts, seeds), batch_sharding(self.mesh))
-            tokens, lengths = jax.device_get(
-                decode(self.model, *placed, self.decoder, end, self.mesh)
-            )
-            yield from (tokens[row, : lengths[row]] for row in range(len(batch)))
+            texts, lengths, seeds = place((texts, lengths, seeds), batch_sharding(self.mesh))
+            written = decode(self.model, Texts(texts, lengths), seeds, self.decoder, end, self.mesh)
+            texts, lengths = jax.device_get(written)
+            yield from (texts[row, : lengths[row]] for row in range(len(batch)))
 
     def _grade(self, record: Record, prompt_length: int, tokens: np.ndarray) -> Solution:
         words = vocabulary(self.world)

@@ -1,6 +1,7 @@
 """Probe accuracy by layer, and by layer and distance: the paper's Figure 10."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -18,7 +19,7 @@ def _column(lines: Sequence[Line], key: str) -> list:
     return [line[key] for line in lines]
 
 
-def _band(axes: Axes, lines: Sequence[Line], along: str, **style: object) -> None:
+def _band(axes: Axes, lines: Sequence[Line], along: str, **style: Any) -> None:
     places = _column(lines, along)
     (curve,) = axes.plot(places, _column(lines, "value"), marker="o", markersize=4, **style)
     low, high = zip(*_column(lines, "interval"), strict=True)

@@ -21,7 +21,7 @@ class Among(NamedTuple):
     distance: int | None = None  # only for "needed"
 
     def candidates(self, facts: Facts) -> Array:
-        if self.parameters == "needed":
+        if self.distance is not None:
             return facts.distance == self.distance
         kinds = {
             "all": lambda: facts.exists,

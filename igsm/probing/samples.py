@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,12 +20,14 @@ from igsm.probing.queries import Labelled
 
 
 class Samples(NamedTuple):
-    tokens: Array  # [problems, width]
-    shared: Array  # [problems]: how many of the tokens are text
-    cuts: Array  # [problems, samples]: how much of the text each sample sees
-    ends: Array  # [problems, samples]: just past each sample's own tokens
-    valid: Array
-    labels: Array  # [problems, samples, probes]
+    """JAX arrays on the device, and NumPy arrays while the host sorts them into batches."""
+
+    tokens: Any  # [problems, width]
+    shared: Any  # [problems]: how many of the tokens are text
+    cuts: Any  # [problems, samples]: how much of the text each sample sees
+    ends: Any  # [problems, samples]: just past each sample's own tokens
+    valid: Any
+    labels: Any  # [problems, samples, probes]
 
     def select(self, rows: np.ndarray | slice) -> "Samples":
         return Samples(*(field[rows] for field in self))
@@ -56,7 +58,7 @@ def assemble(
     cuts = jnp.where(valid, _cuts(style, place, text, queries.steps), 0)
     shared = cuts.max(1)
 
-    parts = [piece(Phrase.PROBE_START), *mention(world, names, queries.a.T)]
+    parts: list[Array | int] = [piece(Phrase.PROBE_START), *mention(world, names, queries.a.T)]
     if pair:
         parts += [piece(Phrase.PROBE_MID), *mention(world, names, queries.b.T)]
     parts.append(piece(Phrase.PROBE_END))

@@ -10,7 +10,8 @@ from igsm.data import ProblemSet, Vocabulary, generate
 from igsm.figures.problem import draw_problem
 from tests.support import SMALL_WORLD
 
-SMALL = "--max-op=3 --max-ip=4 --modulus=7 --hierarchies=1 --category-size=4 --ordered-letters --tokens=parameter".split()
+SMALL = ["--max-op=3", "--max-ip=4", "--modulus=7", "--hierarchies=1", "--category-size=4"]
+SMALL += ["--ordered-letters", "--tokens=parameter"]
 
 
 def test_records_tokens_and_the_api_agree(tmp_path, capsysbinary):
@@ -49,7 +50,7 @@ def test_prompts_hold_the_background_and_training_examples(tmp_path):
         ("--op=3 --max-ip=4 --seed=-1", "seed"),
         ("--op=3 --max-op=3 --max-ip=4", "not allowed with"),
         ("--op=3 --max-ip=4 --cuont=3", "--cuont"),
-        ("--op=3 --max-ip=4 --tokens=parameter", "at most 20"),
+        ("--op=3 --max-ip=4 --tokens=parameter", "category_size <= 20"),
     ],
 )
 def test_a_mistake_gets_one_line_and_spares_the_old_file(flags, cause, tmp_path, capsys):
