@@ -179,9 +179,10 @@ def _plots(count: int, columns: int = 3, sharey: bool = False) -> tuple[Figure, 
 def _as_accuracy(plots: Iterable[Axes], setting: str) -> None:
     for axes in plots:
         low, high = axes.get_ylim()
-        # At least five points high, so that noise does not fill the plot.
+        # A few points high at least, so that noise does not fill the plot.
         room = max(0.0, 0.05 - (high - low)) / 2
-        axes.set_ylim(max(-0.02, low - room), min(1.02, high + room))
+        low, high = max(0.0, low - room), min(1.0, high + room)
+        axes.set_ylim(low - (high - low) / 40, high + (high - low) / 40)
         axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         if (place := axes.get_subplotspec()) and place.is_first_col():
@@ -189,12 +190,19 @@ def _as_accuracy(plots: Iterable[Axes], setting: str) -> None:
 
 
 def _legend(figure: Figure) -> None:
-    """One entry for each label, whichever plots have it."""
-    entries = {line.get_label(): line for axes in figure.axes for line in axes.lines}
-    entries = {label: line for label, line in entries.items() if not str(label).startswith("_")}
+    """One entry for each label, whichever plots have it, in as many columns as fit."""
+    entries = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
     if entries:
-        place = {"loc": "outside lower center", "ncols": 2 * figure.axes[0].get_gridspec().ncols}  # type: ignore[union-attr]
-        figure.legend(entries.values(), map(str, entries), fontsize="small", frameon=False, **place)
+        inches = 0.7 + 0.075 * max(map(len, entries))
+        rows = math.ceil(len(entries) / max(1, int(figure.get_figwidth() / inches)))
+        figure.legend(
+            entries.values(),
+            entries,
+            loc="outside lower center",
+            ncols=math.ceil(len(entries) / rows),
+            fontsize="small",
+            frameon=False,
+        )
 
 
 def _means_and_seeds(
