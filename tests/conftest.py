@@ -39,3 +39,8 @@ def unbroken(tmp_path_factory, one_device):
 def workdir(unbroken, tmp_path):
     """A copy of that run, with checkpoints at steps 10 and 20."""
     return Path(shutil.copytree(unbroken.path, tmp_path / "run"))
+
+
+@pytest.fixture
+def every_process_caches(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "children"), prepend=os.pathsep)

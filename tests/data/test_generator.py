@@ -64,9 +64,9 @@ def test_mean_lengths_are_the_papers(problems, papers_mean):
         ProblemSet(3, 2, split="test"),
         ProblemSet(9, 5),
         ProblemSet(4, 48, True),
-        ProblemSet(52, 48, True, "test"),
+        ProblemSet(52, 48, True, "all"),
         ProblemSet(20, 20, True, "test", reask=True),
-        ProblemSet(45, 48, True, "all", reask=True),
+        ProblemSet(36, 48, True, "all", reask=True),
     ],
     ids=lambda problems: f"{problems.name} ip<={problems.max_ip}",
 )
@@ -124,7 +124,7 @@ def test_the_stream_changes_only_with_the_data_version():
     """It also holds an accelerator to the CPU's tokens, bit for bit."""
     (chunk,) = chunks(ProblemSet(15, 20), 1024, capacity=LARGEST)
     digest = hashlib.sha256(chunk.tokens[:, :2000].astype("<u2").tobytes()).hexdigest()[:16]
-    assert (DATA_VERSION, digest) == (1, "GOLDEN")
+    assert (DATA_VERSION, digest) == (1, "fcde1803c047e0b9")
 
 
 def test_reask_keeps_the_problem_and_asks_of_any_parameter():

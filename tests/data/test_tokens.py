@@ -8,7 +8,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from igsm.checking import check
-from igsm.data import ProblemSet, Vocabulary, World
+from igsm.data import ProblemSet, Vocabulary, World, generate
 from igsm.data.problems import draw_problems
 from igsm.data.records import chunks, records_of
 from igsm.data.rows import Role, check_context, pack_rows
@@ -123,3 +123,33 @@ def test_a_short_context_is_refused_with_one_that_works():
     enough = int(re.search(r"to (\d+) or more", str(refusal.value))[1])
     lengths = np.concatenate([chunk.lengths for chunk in chunks(problems, 4096)])
     assert check_context(problems, enough) == pytest.approx((lengths > enough).mean(), abs=0.015)
+
+
+@pytest.mark.parametrize("order", ["pq", "qp"])
+def test_terse_tokens_are_fewer_and_spell_the_same_text(order):
+    terse, full = (
+        Vocabulary(dataclasses.replace(SMALL_WORLD, tokens="terse")),
+        Vocabulary(SMALL_WORLD),
+    )
+    for record in generate(ProblemSet(3, 4, retry_rate=0.3, world=SMALL_WORLD), 300):
+        parts = {"p": record["problem"], "q": record["question"]}
+        posed, solved = (
+            " ".join(parts[part] for part in order),
+            f" {record['solution']}<answer> 1<end>",
+        )
+        text = f"<end><problem> {posed}<solution>{solved}"
+        assert terse.decode(terse.encode(text)) == text
+        assert terse.decode(terse.encode(solved)) == solved
+        assert len(terse.encode(text)) < 0.85 * len(full.encode(text))
+
+
+def test_the_demos_knobs():
+    world = dataclasses.replace(SMALL_WORLD, ordered_names=True, tokens="terse")
+    drawn = list(generate(ProblemSet(3, 4, uniform_op=True, world=world), 2048))
+    assert np.bincount([each["op"] for each in drawn])[1:] / 2048 == pytest.approx(1 / 3, abs=0.03)
+    for record in drawn:
+        assert check(record, record["solution"]).correct
+        for layer, (category, names) in zip(
+            record["layers"].items(), categories(world), strict=False
+        ):
+            assert layer == (category, names[: len(layer[1])])

@@ -7,27 +7,29 @@ from igsm.evaluation.decoding import Decoder, Texts, decode
 from igsm.runs.mesh import make_mesh
 from models import ModelConfig, Transformer
 
-END, CONTEXT = 0, 48
+END, CONTEXT = 2, 48
+forward = jax.jit(Transformer.__call__)
 
 
 @pytest.fixture(scope="module")
 def model():
     """With weights so large that the output depends on the whole prompt."""
-    small = Transformer(ModelConfig(vocab_size=9, layers=2, heads=2, head_dim=8), jax.random.key(3))
-    return jax.tree.map(lambda weight: weight * 12 if weight.ndim == 3 else weight, small)
+    shape = ModelConfig(9, layers=2, heads=2, head_dim=8, init_std=0.6, embedding_std=0.3)
+    return jax.jit(Transformer, static_argnums=0)(shape, jax.random.key(3))
 
 
 @pytest.fixture(scope="module")
 def prompts():
     random = np.random.default_rng(0)
-    return [random.integers(1, 9, length).tolist() for length in (1, 5, 31, 32, 33, 40, 47, 48)]
+    return [
+        random.choice([0, 1, 3, 4, 5, 6, 7, 8], length).tolist()
+        for length in (1, 5, 31, 32, 33, 40, 47, 48)
+    ]
 
 
 def next_log_probabilities(model, text):
     padded = np.array([text + [0] * (CONTEXT - len(text))])
-    return special.log_softmax(
-        np.asarray(jax.jit(Transformer.__call__)(model, padded))[0, len(text) - 1]
-    )
+    return special.log_softmax(np.asarray(forward(model, padded))[0, len(text) - 1])
 
 
 def continued(model, prompts, decoder, devices=4):

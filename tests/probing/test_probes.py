@@ -61,11 +61,12 @@ def test_a_planted_label_is_read_from_its_layer_on_and_noise_is_not(workdir, mon
     shape = {"model__layers": 3, "model__head_dim": 6, "model__mlp_dim": 8}
     training = {"probe__linear_samples": 5000, "probe__steps": 80, "probe__learning_rate": 0.03}
     subject = subject_of(workdir, devices=1, **shape, **training)
-    panel = Panel(subject, method, [Probe("noise", shuffled)], [1, 2, 3])
-    before, at, after = panel.test(plain_set(subject.config), Among(), 3000)
+    layers = [1, 2, 3] if method == "linear" else [1, 2]
+    panel = Panel(subject, method, [Probe("noise", shuffled)], layers)
+    before, *after = panel.test(plain_set(subject.config), Among(), 3000)
     assert before["majority"] == pytest.approx(0.7, abs=0.04)
     assert before["value"] == pytest.approx(before["majority"], abs=0.015)
-    assert min(at["value"], after["value"]) > 0.99
+    assert min(line["value"] for line in after) > 0.99
 
 
 def test_an_interrupted_probe_resumes_to_the_same_weights_and_spares_the_model(

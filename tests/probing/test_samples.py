@@ -60,7 +60,7 @@ def test_inputs_end_where_the_paper_says_and_labels_are_the_oracles(order, large
                 words.decode(alone(samples, row, n)) for n in np.flatnonzero(samples.valid[row])
             ]
             assert len(set(texts)) == len(texts) >= min(10, len(slot_names(record["layers"])))
-            for text, labels in zip(texts, samples.labels[row], strict=False):
+            for text, labels in zip(texts, samples.labels[row][samples.valid[row]], strict=True):
                 seen, a, b = re.fullmatch(r"(.+)<start> (.+?)(?:<mid> (.+))?<probe>", text).groups()
                 steps = seen.count("Define")
                 expected = {
