@@ -16,7 +16,7 @@ from igsm.runs.mesh import AXES, batch_sharding, place, replicated
 from igsm.runs.settings import ROW_LIMIT, problem_set
 
 # The generator is slow on fewer rows per device, so one call serves several steps.
-_ROWS_PER_CALL = 256
+_ROWS_PER_CALL = 1024
 
 
 def row_order(config: ConfigDict) -> grain.MapDataset[int]:
