@@ -29,9 +29,10 @@ bench: install
 	$(BIN)/python benchmarks/checker.py
 	$(BIN)/python benchmarks/probes.py
 
-# Needs uv.
+# Needs uv. The tests have not been run on jax 0.12.
 pins:
 	for version in 3.11 3.12; do \
 	  uv pip compile pyproject.toml --extra dev --python-version $$version --upgrade \
+	    --upgrade-package 'jax<0.12' --upgrade-package 'jaxlib<0.12' \
 	    --no-header --no-annotate --quiet --output-file constraints/$$version.txt; \
 	done

@@ -14,14 +14,14 @@ from igsm.training.batches import Batches, generate_rows, row_order
 def rows_by_index(config, indices, mesh):
     source = Source.create(problem_set(config), config.seed, stream="rows")
     source = place(jax.tree.map(np.asarray, source), replicated(mesh))
-    indices = place(np.resize(indices, 256).astype(np.uint32), batch_sharding(mesh))
+    indices = place(np.resize(indices, 1024).astype(np.uint32), batch_sharding(mesh))
     return np.asarray(generate_rows(source, indices, config.data.context, mesh).tokens)
 
 
 @pytest.mark.parametrize("rows", [0, 20])
 def test_batch_holds_the_same_rows_on_any_mesh(rows, one_device):
     config = load_config("smoke", {"data.rows": rows})
-    steps = [0, 31, 32, 130]  # on both sides of a call of the generator
+    steps = [0, 127, 128, 520]  # on both sides of a call of the generator
     order = row_order(config) if rows else range(2**32)
     indices = [order[8 * step + row] for step in steps for row in range(8)]
     expected = rows_by_index(config, indices, one_device)[:32]
