@@ -15,7 +15,7 @@ $(VENV)/installed: pyproject.toml $(wildcard constraints/*.txt)
 
 demo: install
 	$(BIN)/python train.py --config=ml_collections_configs/tiny.py --workdir=$(DEMO)
-	$(BIN)/python eval.py --workdir=$(DEMO) --tasks=accuracy,linear,layers
+	$(BIN)/python eval.py --workdir=$(DEMO) --tasks=accuracy,linear,layers --config.probe.markers=false
 
 test: install
 	$(BIN)/ruff check

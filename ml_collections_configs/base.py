@@ -85,6 +85,7 @@ def get_config() -> ConfigDict:
                 "splits": ("test",),
                 "test_samples": 4_096,  # at least, in each cell
                 "samples_per_problem": 10,
+                "markers": True,  # False: no <start> and <probe>; read at the parameter itself
                 "batch_size": 256,  # samples
                 "steps": 100_000,
                 "learning_rate": 0.002,

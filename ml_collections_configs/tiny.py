@@ -8,10 +8,10 @@ from ml_collections_configs import base
 def get_config() -> ConfigDict:
     config = base.get_config()
     config.data.update(
-        max_op=5,
-        max_ip=5,
+        max_op=4,
+        max_ip=4,
         uniform_op=True,
-        context=80,
+        context=64,
         separate_problems=True,
         loss_on="solution",
         modulus=5,
@@ -21,13 +21,13 @@ def get_config() -> ConfigDict:
         ordered_names=True,
         tokens="terse",
     )
-    config.model.update(layers=4, heads=4, head_dim=16, mlp_dim=128, dtype="float32", unroll=True)
+    config.model.update(layers=4, heads=6, head_dim=16, mlp_dim=128, dtype="float32", unroll=True)
     # GPT-2's 0.02 suits a width of 768, and is too small for this one.
     config.model.update(init_std=0.06, embedding_std=0.16)
-    config.train.update(steps=3_600, batch_size=12, warmup_steps=50, weight_decay=0.01)
+    config.train.update(steps=3_000, batch_size=12, warmup_steps=50, weight_decay=0.01)
     config.train.update(optimizer="muon", learning_rate=0.01, adam_learning_rate=0.005)
     config.train.update(log_every=50, checkpoint_every=1_000)
-    config.eval.update(context=128, problems=256, ops=(1, 2, 3, 4, 6, 7), reask_ops=())
+    config.eval.update(context=128, problems=256, ops=(1, 2, 3, 5, 6), reask_ops=())
     config.eval.update(splits=("train", "test"), decoders=("greedy",))
     config.probe.update(names=("nece",), ops=(), layer_ops=(), splits=("train",), steps=1_000)
     config.probe.update(linear_samples=20_000, layer_method="linear", search_problems=2_048)

@@ -47,9 +47,15 @@ def _cuts(style: Style, place: str, text: Array, steps: Array) -> Array:
     return jnp.broadcast_to(marker, steps.shape)
 
 
-@functools.partial(jax.jit, static_argnames=("style", "place", "pair"))
+@functools.partial(jax.jit, static_argnames=("style", "place", "pair", "markers"))
 def assemble(
-    style: Style, place: str, pair: bool, names: Names, tokens: Array, drawn: Labelled
+    style: Style,
+    place: str,
+    pair: bool,
+    markers: bool,
+    names: Names,
+    tokens: Array,
+    drawn: Labelled,
 ) -> Samples:
     """`tokens[problems, width]` are whole problems, with the true solutions or a model's."""
     world, (queries, valid, labels) = style.world, drawn
@@ -58,10 +64,12 @@ def assemble(
     cuts = jnp.where(valid, _cuts(style, place, text, queries.steps), 0)
     shared = cuts.max(1)
 
-    parts: list[Array | int] = [piece(Phrase.PROBE_START), *mention(world, names, queries.a.T)]
+    marking = (Phrase.PROBE_START, Phrase.PROBE_MID, Phrase.PROBE_END)
+    start, middle, end = (piece(marker) if markers else EMPTY for marker in marking)
+    parts: list[Array | int] = [start, *mention(world, names, queries.a.T)]
     if pair:
-        parts += [piece(Phrase.PROBE_MID), *mention(world, names, queries.b.T)]
-    parts.append(piece(Phrase.PROBE_END))
+        parts += [middle, *mention(world, names, queries.b.T)]
+    parts.append(end)
     pieces = jnp.stack([jnp.where(valid.T, part, EMPTY) for part in parts], 1).reshape(
         -1, len(text)
     )
@@ -72,7 +80,7 @@ def assemble(
     past_text = jnp.arange(text.shape[1] + width) - shared[:, None]
     appended = jnp.take_along_axis(own.T, jnp.clip(past_text, 0, width - 1), axis=1)
     tokens = jnp.where(past_text < 0, jnp.pad(text, ((0, 0), (0, width))), appended)
-    return Samples(tokens, shared, cuts, ends + valid, valid, labels)
+    return Samples(tokens, shared, cuts, ends + valid * markers, valid, labels)
 
 
 def padded_width(length: int) -> int:

@@ -45,9 +45,8 @@ def samples_of(config: ConfigDict, probe: Probe, chunk: Chunk, drawn: Labelled) 
     """On the host, where they are sorted by length."""
     style = Style.of(plain_set(config))
     tokens = np.pad(chunk.tokens, ((0, len(drawn.valid) - len(chunk.tokens)), (0, 0)))
-    return jax.device_get(
-        assemble(style, probe.place, probe.pair, chunk.problems.names, tokens, drawn)
-    )
+    layout = (style, probe.place, probe.pair, config.probe.markers)
+    return jax.device_get(assemble(*layout, chunk.problems.names, tokens, drawn))
 
 
 def problems_per_batch(config: ConfigDict) -> int:
@@ -90,5 +89,6 @@ def identity(config: ConfigDict, probes: Sequence[Probe]) -> dict[str, object]:
         "probes": [[probe.name, probe.place, probe.pair, probe.classes] for probe in probes],
         "labels": hashlib.sha256(labels.tobytes()).hexdigest(),
         "samples_per_problem": config.probe.samples_per_problem,
+        "markers": config.probe.markers,
         "seed": config.eval.seed,
     }

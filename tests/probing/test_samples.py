@@ -180,3 +180,14 @@ def test_the_probe_step_lowers_for_accelerators(probed, platform):
     traced = vprobe.train_step.trace(state, model, batch, 0.1, 0.1, 2, make_mesh())
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "dot_general" in program and "callback" not in program
+
+
+def test_without_markers_a_sample_ends_at_its_parameter():
+    words, nece = Vocabulary(SMALL_WORLD), paper_probes(7)["nece"]
+    marked, bare = (
+        streams.fitting_samples(load_config("smoke", {"probe.markers": markers}), [nece], 0, 20)
+        for markers in (True, False)
+    )
+    for place in np.argwhere(marked.valid):
+        expected = re.sub("<start>|<probe>", "", words.decode(alone(marked, *place)))
+        assert words.decode(alone(bare, *place)) == expected
