@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 DEMO := runs/demo
 
-.PHONY: install demo test bench pins
+.PHONY: install demo test test-slow bench pins
 
 install: $(VENV)/installed
 
@@ -22,7 +22,10 @@ test: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m 'not slow'
+
+test-slow: install
+	$(BIN)/pytest -m slow
 
 bench: install
 	$(BIN)/python benchmarks/generator.py

@@ -60,6 +60,7 @@ def held_by_another_sweep(workdir, cells):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("every_process_caches")
 def test_a_pod_survives_a_preemption_and_a_failing_cell(tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # compiling is most of the test
