@@ -60,6 +60,7 @@ def launch(folder, step, number):
     return statuses, [log.read_text() for log in logs]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("every_process_caches")
 def test_two_processes_train_stop_resume_and_fail_together(unbroken, one_device, tmp_path):
     # With a config already stored, no time goes on checking the context again.
