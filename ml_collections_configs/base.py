@@ -26,7 +26,7 @@ def get_config() -> ConfigDict:
                 "category_size": 100,
                 "ordered_letters": False,
                 "ordered_names": False,
-                "tokens": "gpt2",  # or "word", "name", "parameter", "terse"
+                "tokens": "gpt2",  # or "word", "name", "parameter", "terse", "direct"
             },
             "model": {
                 "layers": 12,

@@ -1,4 +1,6 @@
-"""Does depth matter more than width? Three sweeps: `paper`, `gpu` and `smoke`."""
+"""Does depth matter more than width? Four sweeps, and the search for one's learning rates."""
+
+from ml_collections import ConfigDict
 
 from igsm.errors import UserError
 from igsm.runs.config import load_config
@@ -6,6 +8,16 @@ from igsm.sweep import Sweep, axis, grid, matched_shape
 
 # The heads of Figure 9's two sizes, by depth.
 PAPER_HEADS = {4: (21, 30), 8: (15, 21), 12: (12, 17), 16: (10, 15), 20: (9, 13)}
+
+# The layers, heads and MLP width of `cpu`: three models of 0.3M parameters, and one of 0.6M.
+CPU_SHAPES = {
+    "8-layers": (8, 4, 160),
+    "4-layers": (4, 6, 192),
+    "2-layers": (2, 8, 320),
+    "2-layers-double": (2, 11, 480),
+}
+# Each shape's best in `cpu_rates`.
+CPU_RATES = {"8-layers": 0.01, "4-layers": 0.01, "2-layers": 0.01, "2-layers-double": 0.01}
 
 
 def paper() -> Sweep:
@@ -45,6 +57,50 @@ def gpu() -> Sweep:
     return Sweep(grid({"": config}, shapes, axis("seed", (0, 1))), rate=5e13)
 
 
+def _cpu_config() -> ConfigDict:
+    config = load_config("med")
+    config.data.update(max_op=6, max_ip=6, uniform_op=True, modulus=5, tokens="direct")
+    config.data.update(hierarchies=1, category_size=4, ordered_letters=True, ordered_names=True)
+    config.data.update(context=80, separate_problems=True, loss_on="solution")
+    config.model.update(
+        head_dim=16, init_std=0.06, embedding_std=0.16, dtype="float32", unroll=True
+    )
+    config.train.update(steps=4_000, batch_size=12, warmup_steps=50, weight_decay=0.01)
+    config.train.update(optimizer="muon", adam_learning_rate=0.005, log_every=50, keep_last=1)
+    config.eval.update(context=144, problems=256, ops=(2, 4, 7, 8), reask_ops=())
+    config.eval.update(splits=("train", "test"), decoders=("greedy",))
+    config.probe.update(steps=800, batch_size=80, learning_rate=0.01, test_samples=2_000)
+    config.probe.update(ops=(), layer_ops=(), max_distance=5, search_problems=8_192)
+    return config
+
+
+def _cpu_shape(name: str) -> dict[str, float]:
+    return dict(
+        zip(("model.layers", "model.heads", "model.mlp_dim"), CPU_SHAPES[name], strict=True)
+    )
+
+
+def cpu() -> Sweep:
+    """As `gpu`, in a world that two CPU cores can learn. docs/results.md has its results."""
+    shapes = {
+        name: _cpu_shape(name) | {"train.learning_rate": rate} for name, rate in CPU_RATES.items()
+    }
+    cells = grid({"": _cpu_config()}, shapes, axis("seed", (0, 1, 2)))
+    cells.sort(key=lambda cell: cell.config.seed)  # so that a part of it is a fair comparison
+    return Sweep(cells, tasks=("accuracy", "planning"), rate=1.5e10)
+
+
+def cpu_rates() -> Sweep:
+    """Short runs with a seed of their own. The lowest mean loss after step 500 wins."""
+    config = _cpu_config()
+    config.seed = 100
+    config.train.update(steps=700, log_every=1)
+    config.eval.update(ops=(), splits=("train",), problems=64)
+    shapes = {name: _cpu_shape(name) for name in CPU_SHAPES}
+    rates = axis("train.learning_rate", (0.005, 0.01, 0.02))
+    return Sweep(grid({"": config}, shapes, rates), tasks=("accuracy",), rate=1.5e10)
+
+
 def smoke() -> Sweep:
     """For tests: the smoke preset's model and a shallower one of its size, with two seeds."""
     config = load_config("smoke", {"probe.layer_method": "linear"})
@@ -53,7 +109,7 @@ def smoke() -> Sweep:
 
 
 def get_config(name: str = "") -> Sweep:
-    sweeps = {"paper": paper, "gpu": gpu, "smoke": smoke}
+    sweeps = {"paper": paper, "gpu": gpu, "cpu": cpu, "cpu_rates": cpu_rates, "smoke": smoke}
     if name not in sweeps:
         raise UserError(f"choose one of {', '.join(f'depth_width:{each}' for each in sweeps)}")
     return sweeps[name]()

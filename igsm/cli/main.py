@@ -24,6 +24,7 @@ COMMANDS = {
     "report": "write the page, figures and CSV of a run, a sweep or a study",
     "study": "run a companion study: reversal or symbolic",
     "export": "write a checkpoint as a Hugging Face model",
+    "templates": "count repeated solution templates, and bound their number",
     "baselines": "print the probes' majority guesses",
 }
 

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 
 from igsm.data import ProblemSet, World
+from igsm.data.settings import TOKENS
 
 
 def add_problem_flags(parser: argparse.ArgumentParser) -> None:
@@ -24,9 +25,7 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
     world.add_argument("--category-size", type=int, default=World.category_size)
     world.add_argument("--ordered-letters", action="store_true")
     world.add_argument("--ordered-names", action="store_true")
-    world.add_argument(
-        "--tokens", default=World.tokens, help="gpt2, word, name, parameter or terse"
-    )
+    world.add_argument("--tokens", default=World.tokens, help=", ".join(TOKENS))
 
 
 def problem_set(flags: argparse.Namespace) -> ProblemSet:

@@ -23,8 +23,8 @@ _TABLE = Table.of([b"", *(piece.encode() for part in _PARTS for piece in part)])
 _LONGEST_OPERATION = sum(max(map(len, part)) for part in _PARTS)
 
 
-def bucket_of(operations: Operations) -> Array:
-    count, lanes = operations.parameter.shape
+def template_of(operations: Operations) -> Array:
+    """Its pieces of text, [pieces, lanes]. They are equal just when the templates are."""
     binary = 2 + len(_OPERANDS) * (operations.operator - ADD) + operations.right + 1
     within_part = (
         len(_LETTERS) * is_instance(operations.parameter) + operations.step_variable,
@@ -37,7 +37,11 @@ def bucket_of(operations: Operations) -> Array:
         pieces.append(jnp.where(operations.parameter != NONE, start + index, EMPTY))
         start += len(part)
     pieces[0] = jnp.where(operations.first, pieces[0], EMPTY)
-    in_order = jnp.stack(pieces, 1).reshape(-1, lanes)
-    digest = sha256(*concatenate(_TABLE, in_order, padded_length(count * _LONGEST_OPERATION)))
+    return jnp.stack(pieces, 1).reshape(-1, operations.parameter.shape[1])
+
+
+def bucket_of(operations: Operations) -> Array:
+    width = padded_length(len(operations.parameter) * _LONGEST_OPERATION)
+    digest = sha256(*concatenate(_TABLE, template_of(operations), width))
     weights = jnp.array([pow(2, 32 * (7 - word), BUCKETS) for word in range(8)], jnp.uint32)
     return ((digest % BUCKETS * weights[:, None]).sum(0) % BUCKETS).astype(jnp.int32)

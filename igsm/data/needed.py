@@ -56,7 +56,7 @@ def choose_needed(key: Key, sizes: Sizes, structure: Structure) -> BitSet:
 
 
 def _pick_link(key: Key, turn: Array, pool: BitSet, feeding: BitSet, damping: Array) -> Array:
-    """A member of the pool, with weight exp(g * ([abstract] + [not feeding]))."""
+    """A member of the pool, with weight exp(g * ([abstract] + [not feeding])), or NONE."""
     abstract = pool.masked(ABSTRACTS)
     both, neither = abstract - feeding, (pool - abstract) & feeding
     one = pool - both - neither
@@ -91,8 +91,8 @@ def order_needed(key: Key, chosen: BitSet, edges: BitSet, capacity: int) -> Back
         free = free_among(unplaced)
         must_link = ~(free & state.feeding).any()
         links = is_instance(placed) & (must_link | (key.bits(Purpose.LINKS, turn) < link_rate))
-        link = _pick_link(key, turn, free.where(must_link, unplaced), state.feeding, damping)
-        link = jnp.where(links, link, NONE)
+        pool = free.where(must_link, unplaced).where(links)
+        link = _pick_link(key, turn, pool, state.feeding, damping)
         feeding = state.feeding | BitSet.of(link) | inputs_of(BitSet.of(placed), edges)
         parameters = state.parameters.at[turn].set(placed)
         return _Ordering(

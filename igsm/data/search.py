@@ -25,7 +25,6 @@ from igsm.data.structure import Structure, draw_structure
 
 _TRIES_PER_ATTEMPT = 1000
 _FEWEST_LANES = 128
-_LANES_PER_HASH = 4  # a hash costs several tries, and most tries never get that far
 
 Tree = TypeVar("Tree")
 
@@ -103,7 +102,8 @@ def _run_round(source: Source, keys: Key, ops: Array, progress: _Progress) -> _P
     decider = decider[run_start]
     survives = result.has_op & (decider == lane)
 
-    hashes = lanes // _LANES_PER_HASH
+    # A hash costs several tries. The longer the problems, the fewer tries get that far.
+    hashes = lanes // (4 if source.capacity.op <= 24 else 8)
     cores = _finish(source, take_lanes(result, jnp.flatnonzero(survives, size=hashes)))
     queue = jnp.cumsum(survives) - 1
     postponed = survives & (queue >= hashes)

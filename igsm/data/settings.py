@@ -7,13 +7,14 @@ from typing import NamedTuple
 from igsm.errors import UserError
 
 # Rises whenever any (settings, seed, index) gives other tokens than before.
-DATA_VERSION = 1
+DATA_VERSION = 2
 
 MAX_OP = 52  # each operation takes a letter
 MAX_IP = 48
 MAX_MODULUS = 100
 GROUP_SIZE = 20
 BUCKETS = 23
+TOKENS = ("gpt2", "word", "name", "parameter", "terse", "direct")
 SPLITS = {"train": range(16), "test": range(16, BUCKETS), "all": range(BUCKETS)}
 
 
@@ -43,13 +44,15 @@ class World:
     @property
     def whole_parameters(self) -> bool:
         """Whether "A's B" is one token."""
-        return self.tokens in ("parameter", "terse")
+        return self.tokens in ("parameter", "terse", "direct")
 
     def __post_init__(self) -> None:
         _require_within("modulus", self.modulus, 2, MAX_MODULUS)
         _require_within("hierarchies", self.hierarchies, 1, 4)
         _require_within("category_size", self.category_size, 4, 100)
-        _require_among("tokens", self.tokens, ("gpt2", "word", "name", "parameter", "terse"))
+        _require_among("tokens", self.tokens, TOKENS)
+        if self.tokens == "direct" and not self.ordered_letters:
+            raise UserError("the direct tokens leave the letters out, so they need ordered_letters")
         if self.category_size > GROUP_SIZE and self.category_size % GROUP_SIZE:
             raise UserError(
                 f"a category_size above 20 must be a multiple of 20, not {self.category_size}"

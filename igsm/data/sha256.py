@@ -1,7 +1,6 @@
 """SHA-256 (FIPS 180-4) of many messages at once, on the device."""
 
 import math
-from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,39 +23,23 @@ def _rotations(word: Array, *counts: int) -> Array:
     return first
 
 
-def _round(rows: Array | Sequence[Array], constant: Array) -> tuple[list[Array], Array]:
-    """From the 8 registers and the schedule's next 16 words: the registers, and one more word."""
+def _round(rows: list[Array], constant: Array) -> tuple[list[Array], None]:
+    """Moves on the 8 registers, and the schedule's next 16 words."""
     a, b, c, d, e, f, g, h = rows[:8]
     first = h + _rotations(e, 6, 11, 25) + (e & f ^ ~e & g) + rows[8] + constant
     second = _rotations(a, 2, 13, 22) + (a & b ^ a & c ^ b & c)
     early, late = rows[9], rows[22]
     spread = (_rotations(early, 7, 18) ^ early >> 3) + (_rotations(late, 17, 19) ^ late >> 10)
-    return [first + second, a, b, c, d + first, e, f, g], rows[8] + rows[17] + spread
-
-
-def _rounds_in_one_array(rows: Array) -> Array:
-    """One kernel a round. A CPU compiles anything larger slowly."""
-
-    def mix(rows: Array, constant: Array) -> tuple[Array, None]:
-        registers, word = _round(rows, constant)
-        return jnp.concatenate([jnp.stack(registers), rows[9:], word[None]]), None
-
-    return lax.scan(mix, rows, _ROUND_CONSTANTS)[0][:8]
-
-
-def _rounds_unrolled(rows: Array) -> Array:
-    """A sixth of the kernel launches on an accelerator. All 64 at once take minutes to compile."""
-
-    def mix(rows: list[Array], constant: Array) -> tuple[list[Array], None]:
-        registers, word = _round(rows, constant)
-        return [*registers, *rows[9:], word], None
-
-    return jnp.stack(lax.scan(mix, list(rows), _ROUND_CONSTANTS, unroll=16)[0][:8])
+    word = rows[8] + rows[17] + spread
+    return [first + second, a, b, c, d + first, e, f, g, *rows[9:], word], None
 
 
 def _compress(state: Array, block: Array) -> Array:
-    rows = jnp.concatenate([state, block])
-    return state + lax.platform_dependent(rows, cpu=_rounds_in_one_array, default=_rounds_unrolled)
+    def rounds(unroll: int) -> Array:
+        return jnp.stack(lax.scan(_round, [*state, *block], _ROUND_CONSTANTS, unroll=unroll)[0][:8])
+
+    # Unrolling spares a CPU copies and an accelerator launches. More compiles too slowly.
+    return state + lax.platform_dependent(cpu=lambda: rounds(8), default=lambda: rounds(16))
 
 
 def sha256(messages: Array, lengths: Array) -> Array:

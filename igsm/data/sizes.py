@@ -34,6 +34,18 @@ def _least_room(instances: Array) -> Array:
     return jnp.maximum(2 * instances - 5, 0)
 
 
+def _never_ordered(abstract_budget: Array, layers: Array, widest: Array, edges: Array) -> Array:
+    """Sizes that would fail all their 1,000 tries, which are half of all tries at op=32.
+
+    They choose every parameter of a complete structure with 3 or more layers. Whatever the
+    question, each of its inputs then feeds another total too, and nothing can be placed next.
+    """
+    steps = layers - 1
+    sums, products = steps * widest * (widest - 1), steps * (steps - 1) // 2 * widest
+    whole_cost = edges + sums + products * (2 * widest - 1)
+    return (layers > 2) & (edges == steps * widest**2) & (abstract_budget >= whole_cost)
+
+
 def _draw_once(source: Source, key: Key, op: Array, draw: Array) -> Sizes:
     turns = iter(range(16))
 
@@ -58,6 +70,7 @@ def _draw_once(source: Source, key: Key, op: Array, draw: Array) -> Sizes:
     spends_budget = budget + _least_room(budget - abstract_budget) <= op
     takes_every_edge = (edges < budget) & (edges + _least_room(edges) <= op)
     promising = (fewest <= source.max_ip) & ((ceiling == op) | spends_budget | takes_every_edge)
+    promising &= ~_never_ordered(abstract_budget, layers, widest, edges)
     growth = key.bits(Purpose.GROWTH_RATE)
     return Sizes(
         ceiling, abstract_budget, budget, layers, narrowest, widest, edges, growth, promising

@@ -87,10 +87,15 @@ def _question(world: World, problems: Problems) -> Array:
 def _solution(world: World, problems: Problems) -> tuple[Array, np.ndarray]:
     book, operations, values = phrasebook(world), problems.operations, problems.values
     present = operations.parameter != NONE
-    opens = present & operations.first
+    opens, direct = present & operations.first, world.tokens == "direct"
 
-    def letter(variable: Array) -> Array:
-        return book.letters + at(problems.letters, variable)
+    def variable(number: Array) -> Array:
+        if not direct:
+            return book.letters + at(problems.letters, number)
+        # A parameter's variable has the number of its first operation.
+        parameter, _ = mention(world, problems.names, at(operations.parameter, number))
+        intermediate = number - operations.step_variable - 1
+        return jnp.where(intermediate < 0, parameter, book.letters + intermediate)
 
     pieces: list[Array] = []
     for mistakes in problems.mistakes:
@@ -100,15 +105,18 @@ def _solution(world: World, problems: Problems) -> tuple[Array, np.ndarray]:
     roles = ([Role.MISTAKE] * 4 + [Role.SOLUTION]) * len(problems.mistakes)
 
     subject = mention(world, problems.names, operations.parameter)
-    pieces += _only(opens, Phrase.DEFINE, *subject, Phrase.AS, letter(operations.step_variable))
+    pieces += _only(opens, Phrase.DEFINE, *subject, Phrase.AS)
+    pieces += _only(opens & (not direct), variable(operations.step_variable))
     joint = jnp.where(operations.last, piece(Phrase.SO), piece(Phrase.THEN))
+    pieces += _only(present & ~(direct & operations.first & operations.last), joint)
+    pieces += _only(present & ~(direct & operations.last), variable(operations.variable))
     number = book.numbers + operations.number
-    left = jnp.where(operations.left == THE_NUMBER, number, letter(operations.left))
-    pieces += _only(present, joint, letter(operations.variable), Phrase.IS, left)
+    left = jnp.where(operations.left == THE_NUMBER, number, variable(operations.left))
+    pieces += _only(present, Phrase.IS, left)
     sign = piece(Phrase.PLUS) + operations.operator - ADD
     numbers = (book.numbers + values.left, sign, book.numbers + values.right)
     binary = present & (operations.operator >= ADD)
-    pieces += _only(binary, sign, letter(operations.right), Phrase.IS, *numbers)
+    pieces += _only(binary, sign, variable(operations.right), Phrase.IS, *numbers)
     pieces += _only(
         present & (operations.operator >= COPY), Phrase.IS, book.numbers + values.result
     )

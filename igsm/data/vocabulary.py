@@ -8,6 +8,7 @@ from importlib import resources
 
 import numpy as np
 
+from igsm.data.direct import with_letters, without_letters
 from igsm.data.phrasebook import phrasebook
 from igsm.data.pieces import Table
 from igsm.data.settings import World
@@ -36,7 +37,8 @@ class Vocabulary:
 
     def __init__(self, world: World) -> None:
         self._whole_parameters = world.whole_parameters
-        self._terse = world.tokens == "terse"
+        self._direct = world.tokens == "direct"
+        self._terse = self._direct or world.tokens == "terse"
         pieces = [_units(text, world.tokens) for text in phrasebook(world).texts]
         units = list(dict.fromkeys(unit for piece in pieces for unit in piece))
         self.gpt2_ids: np.ndarray | None = None
@@ -51,7 +53,7 @@ class Vocabulary:
         else:
             parts = {unit: [] if self._terse and unit in IMPLIED else [unit] for unit in units}
             self.tokens = [unit for unit in units if parts[unit]]
-        compact = {token: index for index, token in enumerate(self.tokens)}
+        self._ids = compact = {token: index for index, token in enumerate(self.tokens)}
         self.unit_ids = {unit: [compact[part] for part in parts[unit]] for unit in units}
         self._longest_unit = max(len(re.findall(WORD, unit)) for unit in units)
         self.table = Table.of(
@@ -67,7 +69,8 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text, with markers as `<problem>`, `<solution>`, `<answer>` and `<end>`."""
-        tokens = map(self.tokens.__getitem__, ids)
+        tokens: Iterable[str] = map(self.tokens.__getitem__, ids)
+        tokens = with_letters(tokens) if self._direct else tokens
         text = "".join(with_implied_words(tokens) if self._terse else tokens)
         if self._whole_parameters:
             return _QUESTION_AS_TOKENS.sub(r"How many \2 does \1 have?", text)
@@ -88,6 +91,8 @@ class Vocabulary:
                 raise UserError(self._unknown(words[start : start + self._longest_unit]))
             ids += self.unit_ids[unit]
             start = end
+        if self._direct:
+            return [self._ids[token] for token in without_letters(self.tokens[i] for i in ids)]
         return ids
 
     def _unknown(self, words: list[str]) -> str:

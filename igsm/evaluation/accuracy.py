@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from igsm.checking import Mistake
 from igsm.data import ProblemSet
 from igsm.evaluation.decoding import Decoder
-from igsm.evaluation.intervals import wilson
+from igsm.evaluation.intervals import share_line
 from igsm.evaluation.settings import accuracy_sets, decoders, plain_set
 from igsm.evaluation.solving import Solver
 from igsm.evaluation.subject import Subject, draw, solver
@@ -28,8 +28,7 @@ def outputs_name(problems: ProblemSet, decoder: str) -> str:
 
 def _lines(totals: collections.Counter, count: int) -> list[Line]:
     def share(metric: str, total: int) -> Line:
-        value = total / count
-        return {"metric": metric, "value": value, "n": count, "interval": wilson(value, count)}
+        return share_line(metric, total / count, count)
 
     right = totals["accuracy"]
     lines = [

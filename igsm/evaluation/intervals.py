@@ -1,6 +1,7 @@
 """95% intervals for accuracies."""
 
 import math
+from typing import Any
 
 Z = 1.959964
 
@@ -10,3 +11,8 @@ def wilson(share: float, count: float) -> list[float]:
     middle = (share + spread / 2) / (1 + spread)
     half = Z * math.sqrt(share * (1 - share) / count + spread / (4 * count)) / (1 + spread)
     return [max(0.0, middle - half), min(1.0, middle + half)]
+
+
+def share_line(metric: str, share: float, count: int) -> dict[str, Any]:
+    """The result line of a share of independent cases."""
+    return {"metric": metric, "value": share, "n": count, "interval": wilson(share, count)}

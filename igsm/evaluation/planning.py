@@ -16,7 +16,7 @@ from igsm.data.text import longest_mention
 from igsm.data.vocabulary import vocabulary
 from igsm.data.wording import Phrase
 from igsm.evaluation.decoding import Decoder
-from igsm.evaluation.intervals import wilson
+from igsm.evaluation.intervals import share_line
 from igsm.evaluation.settings import planning_sets
 from igsm.evaluation.solving import Solver
 from igsm.evaluation.subject import Subject, draw, solver
@@ -25,48 +25,55 @@ from igsm.runs.results import Line
 _CHOSEN = re.compile(rf"{Phrase.DEFINE} (.+?){Phrase.AS}\b")
 
 
-class _Choice(NamedTuple):
+class _Crossroads(NamedTuple):
+    """The place after some of a problem's true steps."""
+
+    prompt: np.ndarray
     distance: int  # from the question, of the nearest right parameter
-    right: bool  # computable, and needed
-    computable: bool
+    right: set[str]  # computable, and needed
+    computable: set[str]
     chance: float  # of being right, for one who picks among the graph's computable parameters
 
 
-def _choices(solving: Solver, chunk: Chunk) -> Iterator[_Choice]:
-    """One for each problem, after a random number of its true steps."""
+def _crossroads(solving: Solver, chunk: Chunk) -> Iterator[_Crossroads]:
+    """For each problem, a random one at each distance that it has. Far ones are rare otherwise."""
     world, words = solving.world, vocabulary(solving.world)
     facts: Facts = jax.device_get(facts_of(chunk.problems, world.modulus))
-    prompts, steps = [], []
-    for lane, index in enumerate(chunk.indices):
+    for lane, record in enumerate(records_of(world, chunk)):
+        own, names = Facts(*(field[lane] for field in facts)), slot_names(record["layers"])
         tokens = np.r_[words.end, chunk.tokens[lane]]
         marker = np.argmax(tokens == words.id(Phrase.SOLUTION))
         ends = [marker, *marker + np.flatnonzero(tokens[marker:] == words.id(Phrase.FULL_STOP))]
-        steps.append(np.random.default_rng([solving.seed, index]).integers(len(ends) - 1))
-        prompts.append(tokens[: ends[steps[-1]] + 1])
-    most = len(words.encode(Phrase.DEFINE + Phrase.AS)) + longest_mention(world)
-    texts = solving.continued(prompts, most)
-    for lane, (record, text) in enumerate(zip(records_of(world, chunk), texts, strict=True)):
-        own = Facts(*(field[lane] for field in facts))
-        ready = np.asarray(own.can_next(np.asarray(steps[lane])))
-        good = ready & own.needed
-        slots = {name: slot for slot, name in slot_names(record["layers"]).items()}
-        named = _CHOSEN.match(words.decode(text[len(prompts[lane]) :].tolist()))
-        chosen = np.arange(len(ready)) == (slots.get(named[1], -1) if named else -1)
-        chance = good.sum() / (ready & own.in_graph).sum()
-        distance = int(own.distance[good].min())
-        yield _Choice(distance, good[chosen].any(), ready[chosen].any(), chance)
+        places = {}
+        for step in np.random.default_rng([solving.seed, record["index"]]).permutation(
+            len(ends) - 1
+        ):
+            ready = np.asarray(own.can_next(np.asarray(step)))
+            good = ready & own.needed
+            distance = int(own.distance[good].min())
+            right, computable = ({names[slot] for slot in np.flatnonzero(x)} for x in (good, ready))
+            chance = good.sum() / (ready & own.in_graph).sum()
+            places[distance] = _Crossroads(
+                tokens[: ends[step] + 1], distance, right, computable, chance
+            )
+        yield from places.values()
 
 
 def _measure(subject: Subject, solving: Solver, problems: ProblemSet) -> list[Line]:
-    by_distance = collections.defaultdict(list)
+    words, by_distance = vocabulary(solving.world), collections.defaultdict(list)
+    most = len(words.encode(Phrase.DEFINE + Phrase.AS)) + longest_mention(solving.world)
     for chunk in draw(subject.config, problems, subject.config.eval.problems):
-        for choice in _choices(solving, chunk):
-            by_distance[choice.distance].append(choice)
+        places = sorted(_crossroads(solving, chunk), key=lambda place: len(place.prompt))
+        texts = solving.continued([place.prompt for place in places], most)
+        for place, text in zip(places, texts, strict=True):
+            named = _CHOSEN.match(words.decode(text[len(place.prompt) :].tolist()))
+            chosen = named[1] if named else ""
+            outcome = (chosen in place.right, chosen in place.computable, place.chance)
+            by_distance[place.distance].append(outcome)
     lines = []
-    for distance, choices in sorted(by_distance.items()):
-        _, right, computable, chance = np.mean(choices, axis=0).tolist()
-        line = {"metric": "planning", "distance": distance, "value": right, "n": len(choices)}
-        line |= {"interval": wilson(right, len(choices))}
+    for distance, outcomes in sorted(by_distance.items()):
+        right, computable, chance = np.mean(outcomes, axis=0).tolist()
+        line = share_line("planning", right, len(outcomes)) | {"distance": distance}
         lines.append(line | {"computable": computable, "chance": chance})
     return lines
 

@@ -49,6 +49,8 @@ def _rewrites(world: World) -> list[normalizers.Normalizer]:
                 asked = f"{Phrase.HOW_MANY}{owned}{Phrase.DOES}{owner}{Phrase.HAVE}"
                 rules.append(normalizers.Replace(asked, f"{Phrase.HOW_MANY}{token}{Phrase.HAVE}"))
     if implied := [unit for unit, ids in words.unit_ids.items() if not ids]:
+        if world.tokens == "direct":  # no rule can rewrite a solution, so let its text be an error
+            implied.remove(Phrase.DEFINE)
         # A phrase that is a token may hold an implied word, and stays whole.
         whole = [token for token in words.tokens if any(unit in token for unit in implied)]
         kept = "".join(

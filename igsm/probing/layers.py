@@ -11,29 +11,31 @@ from igsm.probing.panel import Panel
 from igsm.probing.queries import Among
 from igsm.probing.settings import layer_sets, probed_layers
 from igsm.probing.tasks import paper_probes
-from igsm.runs.results import Line
+from igsm.runs.results import Line, where
 
 READ_OUT_ACCURACY = 0.9
+_MODELS = ("value", "untrained")
+
+
+def balanced(lines: Sequence[Line]) -> list[Line]:
+    """The needed parameters' lines, averaged with the graph's unneeded: always yes scores 50%."""
+    lines = where(lines, metric="nece")
+    unneeded = {line["layer"]: line for line in where(lines, parameters="unneeded in graph")}
+    return [
+        line | {key: (line[key] + unneeded[line["layer"]][key]) / 2 for key in _MODELS}
+        for line in where(lines, parameters="needed")
+        if line["layer"] in unneeded
+    ]
 
 
 def read_out_layers(lines: Sequence[Line]) -> list[Line]:
-    """For each distance, the first layer whose balanced accuracy is high enough, or None.
-
-    It is balanced against the unneeded parameters of the graph, so always saying yes scores 50%.
-    """
-    unneeded = {line["layer"]: line for line in lines if line["parameters"] == "unneeded in graph"}
-    needed = [
-        line for line in lines if line["parameters"] == "needed" and line["layer"] in unneeded
-    ]
-    results = []
+    """For each distance, the first layer whose balanced accuracy is high enough, or None."""
+    needed, results = balanced(lines), []
     for distance in sorted({line["distance"] for line in needed}):
-        own = [line for line in needed if line["distance"] == distance]
+        own = where(needed, distance=distance)
         result = {"metric": "read-out layer", "method": own[0]["method"], "distance": distance}
-        for key in ("value", "untrained"):
-            balanced = {
-                line["layer"]: (line[key] + unneeded[line["layer"]][key]) / 2 for line in own
-            }
-            reached = (layer for layer, share in balanced.items() if share >= READ_OUT_ACCURACY)
+        for key in _MODELS:
+            reached = (line["layer"] for line in own if line[key] >= READ_OUT_ACCURACY)
             result[key] = min(reached, default=None)
         results.append(result | {"n": own[0]["n"]})
     return results

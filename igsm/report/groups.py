@@ -1,7 +1,7 @@
 """Which results may stand side by side.
 
-Runs are compared only if they differ in nothing but shape and seed, and their accuracies only at
-one step and with one set of evaluation settings.
+Runs are compared only if they differ in nothing but shape, seed and each shape's own learning rate,
+and their accuracies only at one step and with one set of evaluation settings.
 """
 
 import collections
@@ -17,6 +17,8 @@ from igsm.runs.config import flatten, matters
 from igsm.runs.results import Line, fingerprint
 
 VERDICTS = ("accuracy", "accuracy by paper")
+RATE_KEYS = ("train.learning_rate", "train.adam_learning_rate")
+BY_SHAPE = "by shape"
 SAME_SIZE = 1.15  # the paper's shapes of one size differ by up to 13%
 
 
@@ -41,6 +43,17 @@ class Group:
     @functools.cached_property
     def shapes(self) -> list[Shape]:
         return sorted({model.shape for model in self.models})
+
+    @functools.cached_property
+    def compared(self) -> list[Model]:
+        """Those whose accuracy at the group's step counts."""
+        return list(dict.fromkeys(m for m, line in self.scores if line["step"] == self.step))
+
+    @functools.cached_property
+    def own_rates(self) -> dict[str, dict[Shape, float]]:
+        """The learning rates that differ from shape to shape."""
+        rates = {key: {m.shape: m.run.config[key] for m in self.models} for key in RATE_KEYS}
+        return {key: own for key, own in rates.items() if len(set(own.values())) > 1}
 
     @functools.cached_property
     def sizes(self) -> list[list[Shape]]:
@@ -117,15 +130,34 @@ def panels(group: Group) -> list[Panel]:
 
 
 def make_groups(models: Sequence[Model]) -> list[Group]:
-    members: dict[str, list[Model]] = {}
-    for model in models:
-        members.setdefault(fingerprint(_setting(model)), []).append(model)
-    settings = [_setting(own[0]) for own in members.values()]
+    members = [
+        part
+        for alike in _alike(models, ignoring=RATE_KEYS)
+        for part in ([alike] if _one_rate_a_shape(alike) else _alike(alike))
+    ]
+    settings = [_shared_setting(own) for own in members]
     varying = [key for each in settings for key in each if each[key] != settings[0][key]]
     return [
         _group(number, own, {key: setting[key] for key in sorted(varying)})
-        for number, (own, setting) in enumerate(zip(members.values(), settings, strict=True), 1)
+        for number, (own, setting) in enumerate(zip(members, settings, strict=True), 1)
     ]
+
+
+def _alike(models: Sequence[Model], ignoring: Sequence[str] = ()) -> list[list[Model]]:
+    members: dict[str, list[Model]] = {}
+    for model in models:
+        members.setdefault(fingerprint(_setting(model) | dict.fromkeys(ignoring)), []).append(model)
+    return list(members.values())
+
+
+def _one_rate_a_shape(models: Sequence[Model]) -> bool:
+    recipes = {(model.shape, *(model.run.config[key] for key in RATE_KEYS)) for model in models}
+    return len(recipes) == len({model.shape for model in models})
+
+
+def _shared_setting(models: Sequence[Model]) -> dict[str, Any]:
+    first, *others = map(_setting, models)
+    return first | {key: BY_SHAPE for each in others for key in each if each[key] != first[key]}
 
 
 def _setting(model: Model) -> dict[str, Any]:

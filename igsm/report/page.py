@@ -119,7 +119,8 @@ class _Report:
                 self.answers.append(table._replace(note=""))
         caption = "One line for each run. Most tokens are random by design: judge by accuracy."
         curves = self.gallery.add(training_curves(group), f"setting {group.number} curves", caption)
-        blocks += [curves and Section("Training", [curves]), sections.read_out_section(group)]
+        blocks.append(curves and Section("Training", [curves]))
+        blocks.append(sections.read_out_section(group, self.gallery))
         each_model = []
         for model in group.models:
             logger.info("Drawing %s", model.name)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from igsm.figures.patching import first_step_maps
 from igsm.figures.probes import nece_by_distance
 from igsm.probing.layers import READ_OUT_ACCURACY
-from igsm.report import figures, paper
+from igsm.report import by_distance, figures, paper
 from igsm.report.blocks import Block, Gallery, Section, Text
 from igsm.report.groups import Group, Panel
 from igsm.report.models import Model
@@ -47,6 +47,9 @@ def introduction(group: Group) -> Iterator[Text]:
     if group.distinguishing:
         values = ", ".join(f"{key}={value}" for key, value in group.distinguishing.items())
         yield Text(f"What sets these runs apart: {values}.")
+    for key, rates in group.own_rates.items():
+        values = "; ".join(f"{rate} for {shape.name}" for shape, rate in rates.items())
+        yield Text(f"Each shape has its own {key}: {values}.", "warning")
     steps = group.config.train.steps
     if not group.step:
         yield Text("No accuracy has been measured yet.", "warning")
@@ -54,8 +57,8 @@ def introduction(group: Group) -> Iterator[Text]:
         yield Text(
             f"Unfinished: the accuracies are of step {group.step:,} of {steps:,}.", "warning"
         )
-    graded = {model for model, line in group.scores if line["step"] == group.step}
-    if graded and (missing := [model.name for model in group.models if model not in graded]):
+    missing = [model.name for model in group.models if model not in group.compared]
+    if group.compared and missing:
         yield Text(
             f"Not in the comparison at step {group.step:,}: {', '.join(missing)}.", "warning"
         )
@@ -76,6 +79,10 @@ def accuracy_section(panel: Panel, differences: Sequence[Difference], gallery: G
             "As the paper's Figure 9. A best-of grows with the number of tries.",
         ),
         "op": (panel.ops and figures.by_op, f"Accuracy against op. {bars}"),
+        "planning": (
+            by_distance.planning,
+            f"How often the next parameter is a right one, after true steps alone. {bars}",
+        ),
         "cost": (
             several and figures.by_cost,
             f"Along a line the width grows; from line to line, the depth. {bars}",
@@ -140,7 +147,7 @@ def _seeds(panel: Panel) -> Table:
     return Table("Accuracy, %", header, rows, 2, note)
 
 
-def read_out_section(group: Group) -> Section | None:
+def read_out_section(group: Group, gallery: Gallery) -> Section | None:
     """A table for each set of settings, so that every row of it was measured alike."""
     lines = [
         line | {"model": model}
@@ -148,8 +155,11 @@ def read_out_section(group: Group) -> Section | None:
         for line in model.latest("layers")
         if line["metric"] == "read-out layer"
     ]
-    tables: list[Block] = []
+    tables: list[Block | None] = []
     for (cell, step, hashed), alike in grouped(lines, "cell", "step", "settings").items():
+        figure = by_distance.layers(group, cell=cell, step=step, settings=hashed)
+        caption = "Means over seeds; bars run from the worst to the best. Guessing scores 50%."
+        tables.append(gallery.add(figure, f"setting {group.number} layers {cell}", caption))
         distances, rows = sorted({line["distance"] for line in alike}), []
         for (model,), own in grouped(alike, "model").items():
             found = {

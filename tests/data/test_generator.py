@@ -5,13 +5,20 @@ import re
 import subprocess
 import sys
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from igsm.checking import check, parse_problem
 from igsm.data import DATA_VERSION, ProblemSet
+from igsm.data.draws import Key
+from igsm.data.needed import choose_needed, order_needed
 from igsm.data.reach import check_reach
 from igsm.data.records import chunks
+from igsm.data.sizes import Sizes, _never_ordered
+from igsm.data.structure import draw_structure
+from igsm.data.templates import fewest_templates, fingerprints
 from igsm.errors import UserError
 from tests.support import LARGEST, SHARED, SMALL_WORLD, load_oracle, needs_shared, records
 
@@ -95,6 +102,47 @@ def test_train_and_test_share_no_template():
     assert {each["bucket"] for each in test} == set(range(16, 23))
     templates = [set(map(template, each)) for each in (train, test)]
     assert min(map(len, templates)) > 200 and not templates[0] & templates[1]
+
+
+def test_fingerprints_are_equal_just_when_the_templates_of_the_text_are():
+    problems = ProblemSet(7, 20, True, "all")
+    texts = [template(each) for each in records(problems, 1500)]
+    found = fingerprints(problems, 1500, capacity=LARGEST).tolist()
+    assert (
+        500 < len(set(texts)) == len(set(found)) == len(set(zip(texts, found, strict=True))) < 1400
+    )
+
+
+@pytest.mark.parametrize(("templates", "count"), [(50, 1000), (2000, 1000), (100_000, 1000)])
+def test_the_bound_on_templates_holds_and_is_not_far_off(templates, count):
+    draws = np.random.default_rng(0).integers(templates, size=(300, count))
+    bounds = np.array([fewest_templates(count, count - len(set(each))) for each in draws])
+    assert (bounds <= templates).mean() >= 0.93 and np.median(bounds) > 0.4 * templates
+
+
+def test_with_no_repeat_the_bound_is_the_birthday_bound():
+    pairs = 3_000_000**2 / 2
+    assert fewest_templates(3_000_000, 0) == pytest.approx(pairs / -np.log(0.05), rel=1e-5)
+
+
+def test_sizes_that_are_rejected_as_never_ordered_never_are():
+    lanes = np.arange(256, dtype=np.uint32)
+    key = Key(lanes, lanes).child(0, 0)
+
+    @jax.jit
+    def outcome(budget, layers, width):
+        edges = (layers - 1) * width**2
+        fields = (budget, budget, budget, layers, 2, width, edges, np.uint32(2**31), True)
+        sizes = Sizes(*(jnp.full(lanes.shape, field) for field in fields))
+        structure = draw_structure(key, sizes)
+        order = order_needed(key, choose_needed(key, sizes, structure), structure.edges, 52)
+        return _never_ordered(budget, layers, width, edges), order.complete.any()
+
+    # Counted by hand: all parameters of these structures cost 18, 45 and 36 operations.
+    for cost, layers, width in ((18, 3, 2), (45, 3, 3), (36, 4, 2)):
+        assert list(map(bool, outcome(cost, layers, width))) == [True, False]
+        assert not outcome(cost - 1, layers, width)[0]
+    assert list(map(bool, outcome(52, 2, 3))) == [False, True]
 
 
 def test_the_target_op_is_kept_through_rejections():

@@ -15,7 +15,7 @@ from igsm.data.source import Source
 from igsm.data.text import tokens_of
 from igsm.data.wording import categories
 from igsm.errors import UserError
-from tests.support import LARGEST, SMALL_WORLD, needs_downloads
+from tests.support import LARGEST, SMALL_WORLD, needs_downloads, records
 
 
 def test_the_names_follow_the_rules():
@@ -143,8 +143,48 @@ def test_terse_tokens_are_fewer_and_spell_the_same_text(order):
         assert len(terse.encode(text)) < 0.85 * len(full.encode(text))
 
 
+DIRECT = dataclasses.replace(SMALL_WORLD, tokens="direct")
+
+
+def test_direct_tokens_spell_the_same_text_at_any_size():
+    problems, words = ProblemSet(52, 48, world=DIRECT), Vocabulary(DIRECT)
+    (chunk,) = chunks(problems, 200, capacity=LARGEST)
+    spelled = records(dataclasses.replace(problems, world=SMALL_WORLD), 200)
+    assert list(records_of(DIRECT, chunk)) == spelled and max(x["op"] for x in spelled) > 40
+    for row, length in zip(chunk.tokens, chunk.lengths, strict=True):
+        assert words.encode(words.decode(row[:length].tolist())) == row[:length].tolist()
+
+
+@pytest.mark.parametrize(
+    ("tokens", "text"),
+    [
+        ("P 3 . Q P 3 .", "Define P as a; so a = 3. Define Q as b; so b = a = 3."),
+        ("P", "Define P as"),
+        ("Q BACK. P 3 .", "Define Q as BACK. Define P as a; so a = 3."),
+        ("P Q 3 . Q 3 .", "Define P as a; so a = b = 3. Define Q as c; so c = 3."),
+        ("P P 3 .", "Define P as a; so a = b = 3."),
+        (
+            "P 3 . Q ; a P + P 3 + 3 6 ;_so 2 * a 2 * 6 5 .",
+            "Define P as a; so a = 3. "
+            "Define Q as b; c = a + a = 3 + 3 = 6; so b = 2 * c = 2 * 6 = 5.",
+        ),
+    ],
+)
+def test_direct_tokens_keep_a_models_mistakes(tokens, text):
+    words = Vocabulary(DIRECT)
+    names = dict(zip("PQ", (x.strip() for x in words.tokens if "'s" in x), strict=False))
+    ids = {token.strip(): index for index, token in enumerate(words.tokens)}
+    written = [ids[names.get(token, token.replace("_", " "))] for token in tokens.split()]
+    assert words.decode(written) == " " + re.sub("[PQ]", lambda found: names[found[0]], text)
+
+
+def test_direct_tokens_need_ordered_letters():
+    with pytest.raises(UserError, match="need ordered_letters"):
+        dataclasses.replace(DIRECT, ordered_letters=False)
+
+
 def test_the_demos_knobs():
-    world = dataclasses.replace(SMALL_WORLD, ordered_names=True, tokens="terse")
+    world = dataclasses.replace(DIRECT, ordered_names=True)
     drawn = list(generate(ProblemSet(3, 4, uniform_op=True, world=world), 2048))
     assert np.bincount([each["op"] for each in drawn])[1:] / 2048 == pytest.approx(1 / 3, abs=0.03)
     for record in drawn:

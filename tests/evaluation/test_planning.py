@@ -19,13 +19,16 @@ WORDS = vocabulary(SMALL_WORLD)
 
 def test_each_choice_is_judged_as_the_text_of_its_problem_says(workdir, unbroken, monkeypatch):
     (chunk,) = draw(unbroken.config, plain_set(unbroken.config, "test"), 200)
-    records = iter(records_of(SMALL_WORLD, chunk))
+    texts = ("<end>" + WORDS.decode(row.tolist()) for row in chunk.tokens)
+    records = dict(zip(texts, records_of(SMALL_WORLD, chunk), strict=True))
     expected, rng = collections.defaultdict(list), np.random.default_rng(0)
 
-    def reply(prompt, record):
+    def reply(prompt):
+        text = WORDS.decode(prompt.tolist())
+        record = next(each for whole, each in records.items() if whole.startswith(text))
         graph = parse_problem(record).parameters
         steps = re.findall(r"Define (.+?) as", record["solution"])
-        known = set(steps[: WORDS.decode(prompt.tolist()).count("Define")])
+        known = set(steps[: text.count("Define")])
         distances = {steps[-1]: 0}
         for name in reversed(steps):
             for source in graph[name].inputs:
@@ -41,12 +44,13 @@ def test_each_choice_is_judged_as_the_text_of_its_problem_says(workdir, unbroken
     def continued(_, prompts, most):
         assert most == 3
         # The first set is the one under test; the others get no answer.
-        return [reply(x, record) if (record := next(records, None)) else x for x in prompts]
+        return prompts if expected else list(map(reply, prompts))
 
     monkeypatch.setattr(Solver, "continued", continued)
     lines = evaluate(workdir, ["planning"], overrides={"eval.problems": 200})["planning"]
     found = {line["distance"]: line for line in lines if line["set"] == "op<=3"}
     assert found.keys() == expected.keys() == {0, 1, 2}
+    assert found[0]["n"] == 200  # every problem has a last step
     for distance, line in found.items():
         assert line["n"] == len(expected[distance]) and 0 < line["chance"] < 1
         assert [line["value"], line["computable"]] == pytest.approx(np.mean(expected[distance], 0))

@@ -44,6 +44,16 @@ def test_the_tokenizer_gives_our_ids(tokens):
         tokenizer.encode(" The number of each Xylophonist")
 
 
+def test_with_direct_tokens_the_tokenizer_reads_a_problem_and_refuses_a_solution():
+    world = World(11, 1, 4, ordered_letters=True, tokens="direct")
+    words, tokenizer = vocabulary(world), make_tokenizer(world)
+    name = next(token for token in words.tokens if "'s" in token)
+    posed = f"<problem> The number of each{name} equals 3.<solution>"
+    assert tokenizer.encode(posed).ids == [words.end, *words.encode(posed)]
+    with pytest.raises(Exception, match="UNK"):
+        tokenizer.encode(f"{posed} Define{name} as a; so a = 3.")
+
+
 def test_the_files_hold_the_checkpoint_and_nothing_is_overwritten(
     unbroken, one_device, tmp_path, capsys
 ):

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from igsm.report import figures, paired, paper
+from igsm.evaluation.intervals import share_line
+from igsm.evaluation.settings import plain_set
+from igsm.report import by_distance, figures, paired, paper, sections
 from igsm.report.groups import make_groups, panels
 from igsm.report.models import read_model
 from igsm.report.samples import sample
@@ -19,6 +21,7 @@ from ml_collections_configs.depth_width import PAPER_HEADS
 from tests.report.synthetic import (
     FIRST_STEP,
     add_accuracy,
+    add_layers,
     add_probe,
     make_run,
     record,
@@ -152,6 +155,34 @@ def test_runs_that_trained_differently_are_never_in_one_group(runs):
     groups = runs.groups()
     assert [[model.name for model in group.models] for group in groups] == [["2", "0"], ["1"]]
     assert groups[1].distinguishing == {"train.learning_rate": 0.001}
+
+
+def test_shapes_with_a_learning_rate_each_are_one_group_and_the_page_says_so(runs):
+    for seed in (0, 1):
+        runs.add(seed=seed)
+        runs.add(4, seed=seed, **{"train.learning_rate": 0.001})
+    runs.add(**{"train.weight_decay": 0.0})
+    tuned, other = runs.groups()
+    assert len(tuned.models) == 4 and not other.own_rates
+    assert tuned.distinguishing == {"train.learning_rate": "by shape", "train.weight_decay": 0.05}
+    said = "Each shape has its own train.learning_rate: 0.001 for GPT2-4-12; 0.002 for GPT2-12-12."
+    assert said in [text.text for text in sections.introduction(tuned)]
+
+
+def test_the_curves_by_distance_are_means_over_seeds(runs):
+    for seed, right in enumerate((0.5, 0.7, 0.1)):
+        subject = subject_of(run := runs.add(4, seed=seed))
+        add_layers(subject, distances=2)
+        line = share_line("planning", right, 100) | {"chance": 0.4, "computable": 1.0}
+        lines = [line | {"distance": 0}, line | {"distance": 1, "n": 3}]
+        # The last run met other problems.
+        subject.cell("planning", plain_set(run.config, "test"), "", {"n": seed // 2}, lines.copy)
+    (axes,) = by_distance.planning(runs.panel()).axes
+    assert [each.get_xydata().tolist() for each in axes.lines] == [[[0, 0.6]], [[0, 0.4]]]
+    (axes,) = by_distance.layers(runs.panel().group).axes
+    curves = {each.get_label(): list(each.get_ydata()) for each in axes.lines}
+    assert curves["layer 2"] == pytest.approx([(0.99 + 0.95) / 2, (0.75 + 0.95) / 2])
+    assert curves["untrained, layer 4"] == [0.5, 0.5]
 
 
 def test_results_of_a_replaced_checkpoint_are_dropped(runs):

@@ -1,0 +1,93 @@
+"""What the figures that compare models have in common. Colour is always depth."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
+from igsm.report.groups import Group
+from igsm.report.models import Shape
+
+DASHES, MARKERS = ("-", "--", ":", "-."), "os^Dv"
+
+
+def size_text(parameters: float) -> str:
+    return EngFormatter(sep="")(float(f"{parameters:.3g}"))
+
+
+def shape_style(group: Group, shape: Shape) -> dict[str, Any]:
+    """Its marker goes by depth too, and its dashes by size."""
+    depth = sorted({each.layers for each in group.shapes}).index(shape.layers)
+    size = next(rank for rank, shapes in enumerate(group.sizes) if shape in shapes)
+    return {
+        "label": shape_label(shape),
+        "color": colour_of(group, shape),
+        "marker": MARKERS[depth % len(MARKERS)],
+        "linestyle": DASHES[size % len(DASHES)],
+    }
+
+
+def shape_label(shape: Shape) -> str:
+    return f"depth {shape.layers}, width {shape.width} ({size_text(shape.parameters)})"
+
+
+def colour_of(group: Group, shape: Shape) -> tuple[float, ...]:
+    """Deeper is darker."""
+    depths = sorted({each.layers for each in group.shapes}, reverse=True)
+    return colormaps["viridis"](0.85 * depths.index(shape.layers) / max(1, len(depths) - 1))
+
+
+def grid_of_plots(count: int, columns: int = 3, sharey: bool = False) -> tuple[Figure, list[Axes]]:
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(2 + 3.3 * columns, 0.7 + 3.2 * rows), layout="constrained")
+    plots = list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat)
+    for unused in plots[count:]:
+        unused.remove()
+    for axes in plots[:count]:
+        axes.grid(alpha=0.25)
+    return figure, plots[:count]
+
+
+def as_accuracy(plots: Iterable[Axes], label: str) -> None:
+    for axes in plots:
+        low, high = axes.get_ylim()
+        # A few points high at least, so that noise does not fill the plot.
+        room = max(0.0, 0.05 - (high - low)) / 2
+        low, high = max(0.0, low - room), min(1.0, high + room)
+        axes.set_ylim(low - (high - low) / 40, high + (high - low) / 40)
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        if (place := axes.get_subplotspec()) and place.is_first_col():
+            axes.set_ylabel(label)
+
+
+def shared_legend(figure: Figure) -> None:
+    """One entry for each label, whichever plots have it, in as many columns as fit."""
+    entries = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
+    if entries:
+        inches = 0.7 + 0.075 * max(map(len, entries))
+        rows = math.ceil(len(entries) / max(1, int(figure.get_figwidth() / inches)))
+        figure.legend(
+            entries.values(),
+            entries,
+            loc="outside lower center",
+            ncols=math.ceil(len(entries) / rows),
+            fontsize="small",
+            frameon=False,
+        )
+
+
+def means_and_seeds(
+    axes: Axes, points: Sequence[tuple[float, Sequence[float]]], **style: Any
+) -> None:
+    """A line through the means, and a bar from the worst seed to the best."""
+    if found := [(place, values) for place, values in points if values]:
+        places, seeds = zip(*found, strict=True)
+        axes.plot(places, list(map(statistics.fmean, seeds)), markersize=5, **style)
+        axes.vlines(places, list(map(min, seeds)), list(map(max, seeds)), style["color"], alpha=0.6)
