@@ -19,7 +19,7 @@ def get_config() -> ConfigDict:
         category_size=4,
         ordered_letters=True,
         ordered_names=True,
-        tokens="terse",
+        tokens="direct",
     )
     config.model.update(layers=4, heads=6, head_dim=16, mlp_dim=128, dtype="float32", unroll=True)
     # GPT-2's 0.02 suits a width of 768, and is too small for this one.

@@ -179,7 +179,7 @@ def test_the_stream_changes_only_with_the_data_version():
     """It also holds an accelerator to the CPU's tokens, bit for bit."""
     (chunk,) = chunks(ProblemSet(15, 20), 1024, capacity=LARGEST)
     digest = hashlib.sha256(chunk.tokens[:, :2000].astype("<u2").tobytes()).hexdigest()[:16]
-    assert (DATA_VERSION, digest) == (1, "fcde1803c047e0b9")
+    assert (DATA_VERSION, digest) == (2, "fcde1803c047e0b9")
 
 
 def test_reask_keeps_the_problem_and_asks_of_any_parameter():

@@ -172,7 +172,7 @@ def test_direct_tokens_spell_the_same_text_at_any_size():
 )
 def test_direct_tokens_keep_a_models_mistakes(tokens, text):
     words = Vocabulary(DIRECT)
-    names = dict(zip("PQ", (x.strip() for x in words.tokens if "'s" in x), strict=False))
+    names = dict(zip("PQ", (x.strip() for x in words.tokens if "'s " in x), strict=False))
     ids = {token.strip(): index for index, token in enumerate(words.tokens)}
     written = [ids[names.get(token, token.replace("_", " "))] for token in tokens.split()]
     assert words.decode(written) == " " + re.sub("[PQ]", lambda found: names[found[0]], text)
