@@ -16,8 +16,7 @@ CPU_SHAPES = {
     "2-layers": (2, 8, 320),
     "2-layers-double": (2, 11, 480),
 }
-# Each shape's best in `cpu_rates`.
-CPU_RATES = {"8-layers": 0.01, "4-layers": 0.01, "2-layers": 0.01, "2-layers-double": 0.01}
+CPU_RATE = 0.01  # the best of `cpu_rates` for every shape
 
 
 def paper() -> Sweep:
@@ -66,7 +65,8 @@ def _cpu_config() -> ConfigDict:
         head_dim=16, init_std=0.06, embedding_std=0.16, dtype="float32", unroll=True
     )
     config.train.update(steps=4_000, batch_size=12, warmup_steps=50, weight_decay=0.01)
-    config.train.update(optimizer="muon", adam_learning_rate=0.005, log_every=50, keep_last=1)
+    config.train.update(optimizer="muon", learning_rate=CPU_RATE, adam_learning_rate=0.005)
+    config.train.update(log_every=50, keep_last=1)
     config.eval.update(context=144, problems=256, ops=(2, 4, 7, 8), reask_ops=())
     config.eval.update(splits=("train", "test"), decoders=("greedy",))
     config.probe.update(steps=800, batch_size=80, learning_rate=0.01, test_samples=2_000)
@@ -74,18 +74,14 @@ def _cpu_config() -> ConfigDict:
     return config
 
 
-def _cpu_shape(name: str) -> dict[str, float]:
-    return dict(
-        zip(("model.layers", "model.heads", "model.mlp_dim"), CPU_SHAPES[name], strict=True)
-    )
+def _cpu_shapes() -> dict[str, dict[str, int]]:
+    keys = ("model.layers", "model.heads", "model.mlp_dim")
+    return {name: dict(zip(keys, shape, strict=True)) for name, shape in CPU_SHAPES.items()}
 
 
 def cpu() -> Sweep:
     """As `gpu`, in a world that two CPU cores can learn. docs/results.md has its results."""
-    shapes = {
-        name: _cpu_shape(name) | {"train.learning_rate": rate} for name, rate in CPU_RATES.items()
-    }
-    cells = grid({"": _cpu_config()}, shapes, axis("seed", (0, 1, 2)))
+    cells = grid({"": _cpu_config()}, _cpu_shapes(), axis("seed", (0, 1, 2)))
     cells.sort(key=lambda cell: cell.config.seed)  # so that a part of it is a fair comparison
     return Sweep(cells, tasks=("accuracy", "planning"), rate=1.5e10)
 
@@ -96,9 +92,8 @@ def cpu_rates() -> Sweep:
     config.seed = 100
     config.train.update(steps=700, log_every=1)
     config.eval.update(ops=(), splits=("train",), problems=64)
-    shapes = {name: _cpu_shape(name) for name in CPU_SHAPES}
     rates = axis("train.learning_rate", (0.005, 0.01, 0.02))
-    return Sweep(grid({"": config}, shapes, rates), tasks=("accuracy",), rate=1.5e10)
+    return Sweep(grid({"": config}, _cpu_shapes(), rates), tasks=("accuracy",), rate=1.5e10)
 
 
 def smoke() -> Sweep:

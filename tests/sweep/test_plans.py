@@ -9,10 +9,12 @@ import pytest
 from igsm.cli import flags
 from igsm.cli.main import Parser, main
 from igsm.errors import UserError
+from igsm.report.models import SHAPE_KEYS
 from igsm.runs.config import differences, load_config
 from igsm.runs.files import resolve
 from igsm.runs.mesh import make_mesh
 from igsm.runs.runtime import Cluster
+from igsm.runs.settings import model_config
 from igsm.runs.weights import model_shapes
 from igsm.sweep import Cell, Sweep, load_sweep, matched_shape, preflight
 from igsm.sweep.cost import cost
@@ -33,6 +35,14 @@ def test_the_paper_sweep_is_figure_9_with_two_seeds():
         layers, heads = shape.split("-")
         keys = {"data.format": form, "model.layers": layers, "model.heads": heads}
         assert not differences(config, load_config(family, keys | {"seed": seed[-1]}))
+
+
+def test_the_cpu_sweep_matches_sizes_and_differs_in_nothing_but_shape_and_seed():
+    validate(sweep := load_sweep("depth_width:cpu"))
+    for name, config in sweep.cells:
+        size = model_config(config).parameters(embeddings=False)
+        assert size == pytest.approx(600_000 if "double" in name else 300_000, rel=0.02)
+        assert differences(config, sweep.cells[0].config).keys() <= {"seed", *SHAPE_KEYS}
 
 
 @pytest.mark.parametrize(("parameters", "layers"), [(25_500, 1), (10**5, 12), (85 * 10**6, 16)])
