@@ -108,9 +108,8 @@ def test_fingerprints_are_equal_just_when_the_templates_of_the_text_are():
     problems = ProblemSet(7, 20, True, "all")
     texts = [template(each) for each in records(problems, 1500)]
     found = fingerprints(problems, 1500, capacity=LARGEST).tolist()
-    assert (
-        500 < len(set(texts)) == len(set(found)) == len(set(zip(texts, found, strict=True))) < 1400
-    )
+    assert len(set(texts)) == len(set(found)) == len(set(zip(texts, found, strict=True)))
+    assert 1000 < len(set(texts)) < 1480  # both equal and unequal pairs were met
 
 
 @pytest.mark.parametrize(("templates", "count"), [(50, 1000), (2000, 1000), (100_000, 1000)])
