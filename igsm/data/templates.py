@@ -59,6 +59,10 @@ def count_templates(problems: ProblemSet, count: int, seed: int = 0) -> dict[str
     """A result line whose value is the lower bound."""
     _, times = np.unique(fingerprints(problems, count, seed), return_counts=True)
     repeats = count - len(times)
-    line = {"metric": "templates at least", "set": problems.name, "split": problems.split}
+    line: dict[str, Any] = {
+        "metric": "templates at least",
+        "set": problems.name,
+        "split": problems.split,
+    }
     line |= {"max_ip": problems.max_ip, "seed": seed, "value": fewest_templates(count, repeats)}
     return line | {"n": count, "repeats": repeats, "commonest": int(times.max())}

@@ -51,7 +51,9 @@ def _crossroads(solving: Solver, chunk: Chunk) -> Iterator[_Crossroads]:
             ready = np.asarray(own.can_next(np.asarray(step)))
             good = ready & own.needed
             distance = int(own.distance[good].min())
-            right, computable = ({names[slot] for slot in np.flatnonzero(x)} for x in (good, ready))
+            right, computable = (
+                {names[slot] for slot in np.flatnonzero(x).tolist()} for x in (good, ready)
+            )
             chance = good.sum() / (ready & own.in_graph).sum()
             places[distance] = _Crossroads(
                 tokens[: ends[step] + 1], distance, right, computable, chance

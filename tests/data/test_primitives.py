@@ -7,7 +7,7 @@ from scipy import stats
 from igsm.data.bitsets import NONE, BitSet
 from igsm.data.draws import Key, Purpose, below, below_large
 from igsm.data.pieces import Table, concatenate
-from igsm.data.sha256 import _rounds_in_one_array, _rounds_unrolled, padded_length, sha256
+from igsm.data.sha256 import padded_length, sha256
 
 RANDOM = np.random.default_rng(0)
 KEYS = Key(np.uint32(1), np.uint32(2)).child(np.arange(20_000), 0)
@@ -21,13 +21,6 @@ def test_sha256_is_hashlibs_at_every_length_around_the_block_edges():
     for length in lengths:
         expected = hashlib.sha256(bytes(messages[:length, length].tolist())).digest()
         assert digests[:, length].astype(">u4").tobytes() == expected
-
-
-def test_the_accelerators_rounds_are_the_cpus():
-    rows = np.random.default_rng(1).integers(0, 2**32, (24, 5), np.uint32)
-    with jax.disable_jit():
-        unrolled = _rounds_unrolled(rows)
-    assert (unrolled == jax.jit(_rounds_in_one_array)(rows)).all()
 
 
 def test_nth_is_the_sorted_sets():
