@@ -69,7 +69,7 @@ def test_names_and_outputs_stay_text(report):
 def test_the_page_holds_every_figure_and_each_is_also_a_file(report):
     page, files = Page(report / "index.html"), sorted((report / "figures").iterdir())
     embedded = {base64.b64decode(source.partition("base64,")[2]) for source in page.values("src")}
-    assert len(embedded) == 7 and embedded == {file.read_bytes() for file in files[1::2]}
+    assert len(embedded) == 8 and embedded == {file.read_bytes() for file in files[1::2]}
     assert all(file.read_bytes().startswith(b"%PDF") for file in files[::2])
     links = sorted(report / link for link in page.values("href") if link[0] != "#")
     assert links == [*files, report / "results.csv"]
