@@ -19,7 +19,6 @@ _MODELS = ("value", "untrained")
 
 def balanced(lines: Sequence[Line]) -> list[Line]:
     """The needed parameters' lines, averaged with the graph's unneeded: always yes scores 50%."""
-    lines = where(lines, metric="nece")
     unneeded = {line["layer"]: line for line in where(lines, parameters="unneeded in graph")}
     return [
         line | {key: (line[key] + unneeded[line["layer"]][key]) / 2 for key in _MODELS}
