@@ -19,9 +19,9 @@ from unittest import mock
 import jax
 import numpy as np
 from jax import lax
-from jax.experimental import topologies
 from jax.sharding import SingleDeviceSharding
 
+from benchmarks.compilers import PLATFORMS, devices_of
 from igsm.data.rows import pack_rows
 from igsm.data.source import Source
 from igsm.data.vocabulary import vocabulary
@@ -29,30 +29,8 @@ from igsm.runs.config import load_config
 from igsm.runs.settings import problem_set
 from igsm.training.batches import ACCELERATOR_ROWS_PER_CALL
 
-_H100 = """
-gpu_device_info {
-  cuda_compute_capability { major: 9 }
-  core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98
-  threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: 2048
-  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
-  shared_memory_per_block: 49152 shared_memory_per_block_optin: 232448
-  shared_memory_per_core: 233472 registers_per_core_limit: 65536 registers_per_block_limit: 65536
-  memory_bandwidth: 3352320000000 l2_cache_size: 52428800 device_memory_size: 85899345920
-}
-platform_name: "CUDA"
-"""
 _INSTRUCTION = re.compile(r"^\s+(?:ROOT )?%\S+ = .*?[\])}] ([a-z][\w-]*)\(")
 _FREE = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier")
-
-
-def _device(platform: str) -> Any:
-    if platform == "cpu":
-        return jax.devices("cpu")[0]
-    if platform == "tpu":
-        return topologies.get_topology_desc("v5e:2x2", "tpu").devices[0]
-    return topologies.get_topology_desc("", "cuda", target_config=_H100, topology="1x1x1").devices[
-        0
-    ]
 
 
 @contextlib.contextmanager
@@ -123,7 +101,7 @@ def _cost(text: str, counts: collections.Counter) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("platforms", nargs="+", choices=("cpu", "tpu", "cuda"))
+    parser.add_argument("platforms", nargs="+", choices=PLATFORMS)
     parser.add_argument("--config", default="med")
     parser.add_argument("--rows", type=int, default=ACCELERATOR_ROWS_PER_CALL)
     args = parser.parse_args()
@@ -131,7 +109,7 @@ def main() -> None:
     inputs = (Source.create(problem_set(config), 0, "rows"), np.arange(args.rows, dtype=np.uint32))
 
     def compiled(platform: str, counts: collections.Counter | None) -> jax.stages.Compiled:
-        sharding = SingleDeviceSharding(_device(platform))
+        sharding = SingleDeviceSharding(devices_of(platform)[0])
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), inputs
         )

@@ -10,7 +10,8 @@ import optax
 
 from benchmarks.timing import Row, on_cpu, race
 from igsm.probing import streams, vprobe
-from igsm.probing.samples import Samples, padded_width
+from igsm.probing.memory import problems_per_batch
+from igsm.probing.samples import Samples, in_batches, padded_width
 from igsm.probing.tasks import paper_probes
 from igsm.runs.config import load_config
 from igsm.runs.mesh import make_mesh
@@ -48,14 +49,14 @@ def measure() -> Iterator[Row]:
     config = load_config("med", shape if on_cpu() else {"probe.batch_size": 64})
     mesh = make_mesh(1, jax.devices()[:1])
     model = random_model(config, mesh)
-    weights = vprobe.first_state(model.config, config.probe.rank, classes=2, seed=0).weights
+    weights = vprobe.first_weights(model.config, config.probe.rank, classes=2, seed=0)
     weights = weights._replace(
         head_DC=0.05 * jax.random.normal(jax.random.key(0), weights.head_DC.shape)
     )
 
     # Evenly spaced among a chunk's batches, which are sorted by length.
     samples = streams.fitting_samples(config, [paper_probes(23)["nece"]], 0, 1024)
-    by_length = list(streams.batches(config, samples, mesh))
+    by_length = list(in_batches(samples, problems_per_batch(config), 1))
     spacing = len(by_length) // _BATCHES
     shared = by_length[spacing // 2 :: spacing]
     plain, depth = [one_sequence_each(batch) for batch in shared], config.model.layers

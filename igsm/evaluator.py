@@ -11,12 +11,21 @@ from ml_collections import ConfigDict
 from igsm.data.reach import check_reach
 from igsm.errors import UserError
 from igsm.evaluation.accuracy import accuracy
+from igsm.evaluation.decoding import Decoder
+from igsm.evaluation.memory import rows_to_decode
 from igsm.evaluation.planning import planning
-from igsm.evaluation.settings import accuracy_sets, planning_sets, validate_eval
+from igsm.evaluation.settings import (
+    accuracy_sets,
+    decoders,
+    plain_set,
+    planning_sets,
+    validate_eval,
+)
 from igsm.evaluation.subject import Subject, shared_capacity
 from igsm.probing import Probe
 from igsm.probing.causal import first_step_patching
 from igsm.probing.layers import layer_by_layer
+from igsm.probing.memory import rows_to_read, split_for_fitting
 from igsm.probing.mistakes import along_mistakes
 from igsm.probing.settings import (
     layer_sets,
@@ -26,12 +35,15 @@ from igsm.probing.settings import (
     probe_sets,
     validate_probe,
 )
+from igsm.probing.streams import widest_row
 from igsm.probing.tables import linear_probes, v_probes
-from igsm.runs.config import with_overrides
+from igsm.runs.config import flatten, with_overrides
+from igsm.runs.hardware import Hardware, hardware_of
 from igsm.runs.mesh import make_mesh
 from igsm.runs.results import Line
 from igsm.runs.run import Run
 from igsm.runs.runtime import on_main
+from ml_collections_configs import base
 
 __all__ = ["TASKS", "evaluate", "evaluate_each"]
 
@@ -65,7 +77,9 @@ def validate(config: ConfigDict, tasks: Sequence[str] = DEFAULT_TASKS) -> None:
 
 def evaluation_config(run: Run, overrides: Mapping[str, Any] | None) -> ConfigDict:
     """The run's config with other `eval`, `probe` or `mesh` keys. Weights are whole by default."""
-    config = with_overrides(run.config, {"mesh.fsdp": 1, **(overrides or {})})
+    # The trainer's `mesh` keys were for its devices, which these need not be.
+    mesh = flatten({"mesh": base.get_config().mesh})
+    config = with_overrides(run.config, {**mesh, **(overrides or {})})
     for key in overrides or {}:
         if key.partition(".")[0] not in ("eval", "probe", "mesh"):
             raise UserError(f"{key} belongs to the run; only eval, probe and mesh keys can change")
@@ -79,6 +93,17 @@ def check_sets(config: ConfigDict, tasks: Sequence[str]) -> None:
             check_reach(problems, shared_capacity(config, problems))
         except UserError as error:
             raise UserError(f"{error} in eval.ops, probe.ops or their like") from None
+
+
+def check_memory(config: ConfigDict, tasks: Sequence[str], hardware: Hardware) -> None:
+    """Raises UserError for a task that does not fit these devices, however it is split."""
+    used = decoders(config) if "accuracy" in tasks else []
+    for decoder in used + [Decoder()] * bool({"planning", "mistakes"} & set(tasks)):
+        rows_to_decode(config, hardware, decoder, config.eval.problems)
+    for task in set(tasks) & {"linear", "probes", "layers", "mistakes"}:
+        rows_to_read(config, hardware, max(widest_row(config, x) for x in _SETS[task](config)))
+        if (config.probe.layer_method if task == "layers" else task) != "linear":
+            split_for_fitting(config, hardware, widest_row(config, plain_set(config)))
 
 
 def evaluate(
@@ -100,6 +125,7 @@ def evaluate(
     if len({probe.name for probe in probes}) < len(probes):
         raise UserError("two probes have the same name; give each its own")
     mesh = make_mesh(config.mesh.fsdp)
+    check_memory(config, tasks, hardware_of(config, mesh))
     subject = Subject(run, config, mesh, run.load(mesh, step))
     logger.info("Evaluating step %d of %s", subject.checkpoint.step, run.path)
     check_sets(config, tasks)

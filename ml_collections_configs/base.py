@@ -45,7 +45,7 @@ def get_config() -> ConfigDict:
             "train": {
                 "steps": 100_000,
                 "batch_size": 512,
-                "microbatches": 1,  # accumulate the gradient over this many parts of the batch
+                "microbatches": 1,  # at least: the gradient is summed over this many parts
                 "optimizer": "adamw",  # or "muon"
                 "learning_rate": 0.002,
                 "adam_learning_rate": 0.002,  # with Muon: for embeddings, biases and norms
@@ -65,7 +65,11 @@ def get_config() -> ConfigDict:
                 "profile_at": 0,  # trace five steps, from this one on; 0 is never
                 "peak_flops": 0.0,  # of one device; 0 looks it up
             },
-            "mesh": {"fsdp": 1},
+            "mesh": {
+                "fsdp": 1,
+                "fit_memory": True,  # split training, decoding and probing until they fit
+                "memory_gib": 0.0,  # what that may use of each device; 0 looks it up
+            },
             "eval": {
                 "seed": 0,  # apart from `seed`, so that all runs meet the same problems
                 "context": 2_048,
@@ -100,6 +104,7 @@ def get_config() -> ConfigDict:
                 "per_distance": 1_000,
                 "patch_pairs": 200,  # at each distance
                 "search_problems": 200_000,  # where the search for rare samples ends
+                "patience": 0,  # end a V-probe after so many steps with no gain; 0 is never
             },
         }
     )

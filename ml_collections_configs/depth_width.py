@@ -1,4 +1,4 @@
-"""Does depth matter more than width? Four sweeps, and the search for one's learning rates."""
+"""Does depth matter more than width? Five sweeps, and the search for one's learning rates."""
 
 from ml_collections import ConfigDict
 
@@ -8,6 +8,11 @@ from igsm.sweep import Sweep, axis, grid, matched_shape
 
 # The heads of Figure 9's two sizes, by depth.
 PAPER_HEADS = {4: (21, 30), 8: (15, 21), 12: (12, 17), 16: (10, 15), 20: (9, 13)}
+PAPER_SHAPES = {
+    f"{layers}-{heads}": {"model.layers": layers, "model.heads": heads}
+    for layers, sizes in PAPER_HEADS.items()
+    for heads in sizes
+}
 
 # The layers, heads and MLP width of `cpu`: three models of 0.3M parameters, and one of 0.6M.
 CPU_SHAPES = {
@@ -26,14 +31,20 @@ def paper() -> Sweep:
         # For accuracy over training: four checkpoints on every set, and a cheap curve between.
         steps = config.train.steps
         config.train.update(keep_every=steps // 4, keep_last=1, eval_every=steps // 20)
-    shapes = {
-        f"{layers}-{heads}": {"model.layers": layers, "model.heads": heads}
-        for layers, sizes in PAPER_HEADS.items()
-        for heads in sizes
-    }
     formats = {name: {"data.format": name} for name in ("pq", "qp")}
-    cells = grid(families, formats, shapes, axis("seed", (0, 1)))
+    cells = grid(families, formats, PAPER_SHAPES, axis("seed", (0, 1)))
     return Sweep(cells, tasks=("accuracy", "layers", "probes", "mistakes"))
+
+
+def weekend() -> Sweep:
+    """Figure 9 for med `pq` with one seed, and Figure 10 from shorter V-probes than the paper's.
+
+    The cells have the names that they have in `paper`, which can go on in the same directory.
+    """
+    config = load_config("med")
+    config.train.update(keep_last=1, eval_every=config.train.steps // 20)
+    config.probe.update(steps=20_000, patience=4_000)
+    return Sweep(grid({"med_pq": config}, PAPER_SHAPES, axis("seed", (0,))))
 
 
 def gpu() -> Sweep:
@@ -104,7 +115,7 @@ def smoke() -> Sweep:
 
 
 def get_config(name: str = "") -> Sweep:
-    sweeps = {"paper": paper, "gpu": gpu, "cpu": cpu, "cpu_rates": cpu_rates, "smoke": smoke}
+    sweeps = {each.__name__: each for each in (paper, weekend, gpu, cpu, cpu_rates, smoke)}
     if name not in sweeps:
         raise UserError(f"choose one of {', '.join(f'depth_width:{each}' for each in sweeps)}")
     return sweeps[name]()

@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
+from models.config import precision_of
 from models.layout import row_mesh
 
 # Finite, so that a query which may see nothing gets an average and not NaN.
@@ -16,8 +18,19 @@ _CACHE_BLOCK = 32
 
 def _scores(q_BHTK: jax.Array, k_BHSK: jax.Array, mask_BTS: jax.Array) -> jax.Array:
     q_BHTK = q_BHTK * q_BHTK.shape[-1] ** -0.5
-    scores = jnp.einsum("bhtk,bhsk->bhts", q_BHTK, k_BHSK, preferred_element_type=jnp.float32)
+    scores = jnp.einsum(
+        "bhtk,bhsk->bhts",
+        q_BHTK,
+        k_BHSK,
+        precision=precision_of(q_BHTK.dtype),
+        preferred_element_type=jnp.float32,
+    )
     return scores + jnp.where(mask_BTS[:, None], 0, _MASKED)
+
+
+def _mix(weights_BHTS: jax.Array, v_BHSK: jax.Array) -> jax.Array:
+    weights_BHTS = weights_BHTS.astype(v_BHSK.dtype)
+    return jnp.einsum("bhts,bhsk->bhtk", weights_BHTS, v_BHSK, precision=precision_of(v_BHSK.dtype))
 
 
 def attention_map(q_BHTK: jax.Array, k_BHSK: jax.Array, mask_BTS: jax.Array) -> jax.Array:
@@ -35,7 +48,7 @@ def masked_attention(
     scores = _scores(q_BHTK, k_BHSK, mask_BTS)
     weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
     # The softmax's division comes last, where there is far less to divide.
-    mixed = jnp.einsum("bhts,bhsk->bhtk", dropout(weights).astype(v_BHSK.dtype), v_BHSK)
+    mixed = _mix(dropout(weights), v_BHSK)
     return (mixed / weights.sum(-1, keepdims=True)).astype(v_BHSK.dtype)
 
 
@@ -62,7 +75,7 @@ def cached_attention(
         old_peak, total, mixed = sums
         peak = jnp.maximum(old_peak, scores.max(-1, keepdims=True))
         weights, kept = jnp.exp(scores - peak), jnp.exp(old_peak - peak)
-        mixed = kept * mixed + jnp.einsum("bhts,bhsk->bhtk", weights.astype(v.dtype), v)
+        mixed = kept * mixed + _mix(weights, v)
         return peak, kept * total + weights.sum(-1, keepdims=True), mixed
 
     last = jnp.where(mask_BTS.any((0, 1)), jnp.arange(slots), 0).max()
@@ -119,8 +132,13 @@ def splash_attention(
     return jax.vmap(kernel)(q_BHTK * head_dim**-0.5, k_BHTK, v_BHTK)
 
 
-def choose_kernel(device: jax.Device, length: int, head_dim: int, dtype: str) -> str:
-    """The fastest kernel that `device` has for these shapes."""
+def choose_kernel(device: Any, length: int, head_dim: int, dtype: str) -> str:
+    """What "auto" stands for. Splash would round float32 products to bfloat16."""
+    return "plain" if dtype == "float32" else fastest_kernel(device, length, head_dim, dtype)
+
+
+def fastest_kernel(device: Any, length: int, head_dim: int, dtype: str) -> str:
+    """Of those that `device` has for these shapes. It needs a `platform`, as a JAX device has."""
     if device.platform == "tpu" and length % 128 == 0 and head_dim % 64 == 0:
         return "splash"
     # Only NVIDIA's devices give a number here; cuDNN's kernel needs Ampere (8.0) or later.

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from models.config import ModelConfig
+from models.config import ModelConfig, precision_of
 from models.layout import by_row
 from models.rotary import Rotation, rotate
 
@@ -42,6 +42,7 @@ class Block(nnx.Module):
                 use_bias=config.biases == "all" or (qkv and config.biases == "qkv"),
                 kernel_init=nnx.initializers.normal(std),
                 dtype=jnp.dtype(config.dtype),
+                precision=precision_of(config.dtype),
                 rngs=rngs,
             )
 

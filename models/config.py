@@ -1,7 +1,7 @@
 """A transformer's shape and options, and what follows from them by arithmetic."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _CHOICES = {
     "dtype": ("float32", "bfloat16"),
@@ -11,6 +11,11 @@ _CHOICES = {
     "mlp": ("gelu", "swiglu"),
     "biases": ("all", "qkv", "none"),
 }
+
+
+def precision_of(dtype: Any) -> str | None:
+    """Unless asked, a GPU multiplies float32 as TF32, and a TPU as bfloat16."""
+    return "highest" if dtype == "float32" else None
 
 
 class RotaryStretch(NamedTuple):

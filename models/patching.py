@@ -232,7 +232,9 @@ def _read_out(
         return jax.nn.log_softmax(logits) if log_probabilities else logits
     # The whole output layer can cost more than the patched layers did.
     output_BCD = model.output_VD[jnp.asarray(choices_BC)].astype(jnp.float32)
-    chosen = jnp.einsum("nbd,bcd->nbc", model.final_norm(states_NBD), output_BCD)
+    chosen = jnp.einsum(
+        "nbd,bcd->nbc", model.final_norm(states_NBD), output_BCD, precision="highest"
+    )
     if not log_probabilities:
         return chosen
     rows = max(1, 256 // states_NBD.shape[1])

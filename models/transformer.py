@@ -9,7 +9,7 @@ from flax import nnx
 
 from models.attention import cached_attention, causal_attention, masked_attention
 from models.block import Block, dropout, make_norm
-from models.config import ModelConfig
+from models.config import ModelConfig, precision_of
 from models.layout import by_row, gathered
 from models.rotary import Rotation, rotation
 
@@ -83,7 +83,13 @@ class Transformer(nnx.Module):
         """The final norm and the output layer, on states [..., D]."""
         normed = self.final_norm(x).astype(self.config.dtype)
         output_VD = self.output_VD.astype(self.config.dtype)
-        return jnp.einsum("...d,vd->...v", normed, output_VD, preferred_element_type=jnp.float32)
+        return jnp.einsum(
+            "...d,vd->...v",
+            normed,
+            output_VD,
+            precision=precision_of(self.config.dtype),
+            preferred_element_type=jnp.float32,
+        )
 
     def states(
         self,

@@ -3,8 +3,8 @@
 #
 #   sbatch --array=0-79 scripts/sweep_slurm.sh --config=depth_width:paper --workdir=runs/paper
 #
-# With no --array, one job runs all the cells in turn. For several nodes a cell, give sbatch one
-# task for each GPU, as in --nodes=4 --ntasks-per-node=8 --cpus-per-task=4.
+# With no --array, one job runs all the cells in turn. For several nodes a cell, add --nodes=4:
+# each node's one task uses all of its GPUs.
 #
 #SBATCH --job-name=igsm-sweep
 #SBATCH --nodes=1 --ntasks-per-node=1 --gpus-per-node=8 --cpus-per-task=32
@@ -25,7 +25,8 @@ if [ "${SLURM_NTASKS:-1}" -gt 1 ]; then flags+=(--distributed); fi
 ended_by_slurm=false
 trap 'ended_by_slurm=true' TERM
 
-srun "${IGSM:-.venv/bin/igsm}" sweep "${flags[@]}"
+# srun does not always inherit --cpus-per-task, and would then give a task one core.
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "${IGSM:-.venv/bin/igsm}" sweep "${flags[@]}"
 status=$?
 if [ $status -eq 75 ] && ! $ended_by_slurm; then scontrol requeue "$job"; fi
 exit $status

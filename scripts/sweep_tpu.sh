@@ -19,9 +19,7 @@ folder=$(mktemp -d)
 trap 'rm -r "$folder"' EXIT
 git -C "$(dirname "$0")/.." archive --prefix=igsm/ -o "$folder/igsm.tar" HEAD
 gcloud compute tpus tpu-vm scp "$folder/igsm.tar" "$name": --zone="$zone" --worker=all
-on_all 'tar xf igsm.tar && cd igsm && pip install uv &&
-  python3 -m uv venv --allow-existing --python 3.12 &&
-  python3 -m uv pip install --reinstall-package igsm ".[tpu]" gcsfs'
+on_all 'tar xf igsm.tar && igsm/scripts/install_host.sh tpu'
 
 # %q keeps each flag one word of plain text for the remote shell.
 on_all "cd igsm || exit; nohup .venv/bin/igsm sweep --distributed $(printf '%q ' "$@") \

@@ -4,11 +4,17 @@ import importlib.util
 import os
 from pathlib import Path
 
+import jax
 import pytest
 
 from igsm.data import World
 from igsm.data.records import chunks, records_of
 from igsm.data.source import Capacity
+from igsm.evaluation.subject import Subject
+from igsm.runs.config import load_config
+from igsm.runs.mesh import make_mesh
+from igsm.runs.run import Checkpoint, Run
+from igsm.runs.weights import random_model
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -31,6 +37,15 @@ def load_oracle():
 def records(problems, count, labels=False, capacity=LARGEST, **which):
     drawn = chunks(problems, count, capacity=capacity, **which)
     return [record for chunk in drawn for record in records_of(problems.world, chunk, labels)]
+
+
+def subject_of(workdir, devices=4, **overrides):
+    config = load_config(
+        "smoke", {key.replace("__", "."): value for key, value in overrides.items()}
+    )
+    mesh = make_mesh(1, jax.devices()[:devices])
+    run = Run(Run.open(workdir).path, config)
+    return Subject(run, config, mesh, Checkpoint(20, "id", random_model(config, mesh)))
 
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")

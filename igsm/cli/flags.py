@@ -2,9 +2,11 @@
 
 import argparse
 import dataclasses
+import math
 from collections.abc import Sequence
 
 from igsm.errors import UserError
+from igsm.runs.hardware import ACCELERATORS
 from igsm.runs.runtime import Cluster
 
 _PREFIX = "--config."
@@ -25,6 +27,29 @@ def parse_with_overrides(
             raise UserError(f"{word} needs a value, as in {word}=VALUE")
         overrides[key] = value
     return parser.parse_args(rest), overrides
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
+
+
+def add_dry_run_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("planning a job")
+    add = group.add_argument
+    add("--dry-run", action="store_true", help="print the memory, time and cost, and stop")
+    add("--device", choices=ACCELERATORS, type=str.lower, help="plan for this kind; none is needed")
+    add("--devices", type=int, metavar="N", help="how many of --device a run has (default: 1)")
+    add("--rate", type=positive, help="one device's FLOP/s, in place of the assumed rate")
+    return group
+
+
+def check_dry_run_flags(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
+    if args.device and not args.dry_run:
+        parser.error("--device is for --dry-run; a run uses the devices that it finds")
+    if args.devices is not None and not (args.device and args.devices >= 1):
+        parser.error("--devices must be at least 1, and needs --device")
 
 
 def add_cluster_flags(parser: argparse.ArgumentParser) -> None:

@@ -23,6 +23,7 @@ COMMANDS = {
     "status": "show where each cell of a sweep stands",
     "report": "write the page, figures and CSV of a run, a sweep or a study",
     "study": "run a companion study: reversal or symbolic",
+    "selftest": "check and time new hardware before a long job",
     "export": "write a checkpoint as a Hugging Face model",
     "templates": "count repeated solution templates, and bound their number",
     "baselines": "print the probes' majority guesses",

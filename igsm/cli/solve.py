@@ -8,10 +8,12 @@ from igsm.cli.main import Parser
 from igsm.cli.tables import worked_problem
 from igsm.compilation import cache_compilations
 from igsm.evaluation.decoding import Decoder
+from igsm.evaluation.memory import rows_to_decode
 from igsm.evaluation.settings import exact_sets, plain_set, validate_eval
 from igsm.evaluation.subject import draw, solver
 from igsm.evaluation.typed import read_typed
 from igsm.evaluator import evaluation_config
+from igsm.runs.hardware import hardware_of
 from igsm.runs.mesh import make_mesh
 from igsm.runs.run import Run
 
@@ -29,7 +31,7 @@ def main(argv: Sequence[str]) -> int:
     args, overrides = flags.parse_with_overrides(parser, argv)
 
     run = Run.open(args.workdir)
-    config = evaluation_config(run, {"eval.rows_per_device": 1, **overrides})
+    config = evaluation_config(run, overrides)
     validate_eval(config)
     decoder = Decoder(args.decoder, config.eval.temperature, config.eval.beams)
     problems = plain_set(config, args.split)
@@ -45,10 +47,11 @@ def main(argv: Sequence[str]) -> int:
 
     cache_compilations()
     mesh = make_mesh(config.mesh.fsdp)
-    solving = solver(config, run.load(mesh, args.step).model, mesh, decoder)
+    rows = rows_to_decode(config, hardware_of(config, mesh), decoder, problems=1)
+    solving = solver(config, run.load(mesh, args.step).model, mesh, decoder, rows)
     if args.index is None:
         (solution,) = solving.solve([record], [prompt])
     else:
-        (solution,) = solving.solve_chunk(next(draw(config, problems, 1, start=args.index)))
+        _, (solution,) = next(solving.solve_chunks(draw(config, problems, 1, start=args.index)))
     print(worked_problem(solution.record))
     return 0

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import math
 import os
 import signal
 import sys
@@ -22,11 +21,11 @@ def main(argv: Sequence[str]) -> int:
         return _sweep(argv)
 
 
-def _cores(text: str) -> tuple[int, ...]:
+def _numbers(text: str) -> tuple[int, ...]:
     spans = [[int(end) for end in part.split("-", 1)] for part in text.split(",")]
     if not all(span[0] <= span[-1] < 2**16 for span in spans):
         raise ValueError(text)
-    return tuple(core for span in spans for core in range(span[0], span[-1] + 1))
+    return tuple(number for span in spans for number in range(span[0], span[-1] + 1))
 
 
 def _gpus(text: str) -> tuple[str, ...]:
@@ -35,26 +34,18 @@ def _gpus(text: str) -> tuple[str, ...]:
     return gpus
 
 
-def _positive(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise ValueError(text)
-    return float(text)
-
-
 def _parser() -> Parser:
     parser = Parser("sweep")
     add = parser.add_argument
     add("--config", help="a preset or a file, as NAME[:ARGUMENT], such as depth_width:smoke")
     add("--workdir", help="the sweep's directory: a local path or gs://BUCKET/PATH")
     add("--tasks", help="evaluation tasks, with commas, in place of the sweep's own")
-    add("--index", type=int, metavar="I", help="run only this cell, counted from 0")
-    add("--dry-run", action="store_true", help="list the cells with their costs, and stop")
-    add("--rate", type=_positive, help="for --dry-run: one device's FLOP/s")
-    add("--bandwidth", type=_positive, help="for --dry-run: its memory's bytes a second")
+    add("--index", type=_numbers, metavar="I", help="only these cells, from 0: 3, or 0-9,12")
+    add("--only", metavar="GLOB", help="only the cells with such names, as in 'med_pq_*'")
     add("--preflight", type=Path, help=argparse.SUPPRESS)  # the sweep's own first child
     share = parser.add_mutually_exclusive_group().add_argument
     share("--gpus", nargs="+", type=_gpus, default=[], help="a cell on each: 0 1, or 0,1 2,3")
-    share("--cores", nargs="+", type=_cores, default=[], help="a cell on each: 0 1, or 0-3 4-7")
+    share("--cores", nargs="+", type=_numbers, default=[], help="a cell on each: 0 1, or 0-3 4-7")
     return parser
 
 
@@ -63,11 +54,16 @@ def _sweep(argv: Sequence[str]) -> int:
     from igsm.cli import flags
     from igsm.runs import runtime
     from igsm.sweep import Slot, State, load_sweep, preflight, run_sweep
-    from igsm.sweep.dry_run import dry_run
+    from igsm.sweep.dry_run import Assumptions, dry_run
+    from igsm.sweep.grid import select
 
     parser = _parser()
+    flags.add_dry_run_flags(parser).add_argument(
+        "--bandwidth", type=flags.positive, help="bytes a second of one device's memory"
+    )
     flags.add_cluster_flags(parser)
     args, overrides = flags.parse_with_overrides(parser, argv)
+    flags.check_dry_run_flags(parser, args)
     cluster = flags.cluster(args)
     if args.preflight:
         with runtime.started(cluster):
@@ -79,11 +75,14 @@ def _sweep(argv: Sequence[str]) -> int:
     if args.tasks is not None:
         sweep = dataclasses.replace(sweep, tasks=[task.strip() for task in args.tasks.split(",")])
     if args.dry_run:
-        print(dry_run(sweep, args.index, args.rate, args.bandwidth))
+        assumed = Assumptions(args.device, args.devices or 1, args.rate, args.bandwidth)
+        print(dry_run(sweep, select(sweep, args.index, args.only), assumed))
         return 0
 
     slots = [Slot(gpus=gpus) for gpus in args.gpus] + [Slot(cores=cores) for cores in args.cores]
-    summary = run_sweep(sweep, args.workdir, index=args.index, slots=slots, cluster=cluster)
+    summary = run_sweep(
+        sweep, args.workdir, index=args.index, slots=slots, cluster=cluster, only=args.only
+    )
     states = list(summary.states.values())
     if runtime.is_main_process():
         for name, cause in summary.failures.items():

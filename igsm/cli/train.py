@@ -18,42 +18,55 @@ def main(argv: Sequence[str]) -> int:
         return _train(argv)
 
 
+def _print(report: dict[str, str]) -> None:
+    print("\n".join(f"{name:<24}{text}" for name, text in report.items()))
+
+
 def _train(argv: Sequence[str]) -> int:
     # These take seconds to import, during which a signal may come.
     from igsm.cli import flags
     from igsm.runs import runtime
     from igsm.runs.config import load_config
+    from igsm.runs.hardware import hardware_of, named_hardware
     from igsm.runs.mesh import make_mesh
     from igsm.runs.settings import validate
 
     parser = Parser("train")
     parser.add_argument("--config", required=True, help="a preset or a file, as NAME[:ARGUMENT]")
     parser.add_argument("--workdir", help="the run directory: a local path or gs://BUCKET/PATH")
-    parser.add_argument("--dry-run", action="store_true", help="print sizes and costs, and stop")
+    flags.add_dry_run_flags(parser)
     flags.add_cluster_flags(parser)
     args, overrides = flags.parse_with_overrides(parser, argv)
+    flags.check_dry_run_flags(parser, args)
     if not args.workdir and not args.dry_run:
         parser.error("--workdir is required")
     config = load_config(args.config, overrides)
     validate(config)
 
-    from igsm.training.dry_run import dry_run
+    from igsm.training.dry_run import dry_run, dry_run_for
     from igsm.training.loop import Outcome, TrainingError, train
+    from igsm.training.memory import held_between_steps
 
+    if args.device:
+        hardware = named_hardware(config, args.device, args.devices or 1)
+        _print(dry_run_for(config, hardware, args.rate))
+        return 0
     try:
         with runtime.started(flags.cluster(args)):
             if args.dry_run:
-                report = dry_run(config, make_mesh(config.mesh.fsdp))
+                report = dry_run(config, make_mesh(config.mesh.fsdp), args.rate)
                 if runtime.is_main_process():
-                    print("\n".join(f"{name:<24}{text}" for name, text in report.items()))
+                    _print(report)
                 return 0
             mesh, measure = make_mesh(config.mesh.fsdp), None
             if config.train.eval_every:
-                from igsm.evaluation.accuracy import monitor
+                from igsm.evaluation.accuracy import monitor, monitor_rows
                 from igsm.evaluation.settings import validate_eval
 
                 validate_eval(config)
-                measure = monitor(config, mesh)
+                hardware = hardware_of(config, mesh)
+                rows = monitor_rows(config, hardware, held_between_steps(config, hardware))
+                measure = monitor(config, mesh, rows)
             outcome = train(config, args.workdir, measure, mesh)
     except TrainingError as error:
         print(f"igsm: {error}", file=sys.stderr)

@@ -11,11 +11,13 @@ from igsm.checking import Mistake
 from igsm.data import ProblemSet
 from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.intervals import share_line
+from igsm.evaluation.memory import rows_to_decode
 from igsm.evaluation.settings import accuracy_sets, decoders, plain_set
 from igsm.evaluation.solving import Solver
 from igsm.evaluation.subject import Subject, draw, solver
 from igsm.figures import save_figure
 from igsm.figures.accuracy import accuracy_by_op
+from igsm.runs.hardware import Hardware
 from igsm.runs.results import Line, write_lines
 from igsm.runs.runtime import on_main
 from models import Transformer
@@ -50,8 +52,8 @@ def _measure(subject: Subject, solving: Solver, problems: ProblemSet) -> list[Li
     outputs = outputs_name(problems, decoder)
     totals: collections.Counter = collections.Counter()
     records = []
-    for chunk in draw(subject.config, problems, count):
-        for record, verdict, _ in solving.solve_chunk(chunk):
+    for _, solutions in solving.solve_chunks(draw(subject.config, problems, count)):
+        for record, verdict, _ in solutions:
             records.append(record)
             totals["accuracy"] += verdict.correct
             totals["accuracy by paper"] += verdict.correct_by_paper
@@ -69,7 +71,7 @@ def _measure(subject: Subject, solving: Solver, problems: ProblemSet) -> list[Li
 def accuracy(subject: Subject) -> list[Line]:
     config, lines = subject.config, []
     for decoder in decoders(config):
-        solving = solver(config, subject.checkpoint.model, subject.mesh, decoder)
+        solving = subject.solver(decoder)
         settings = {"count": config.eval.problems, "context": config.eval.context}
         for problems in accuracy_sets(config):
             measure = functools.partial(_measure, subject, solving, problems)
@@ -80,13 +82,19 @@ def accuracy(subject: Subject) -> list[Line]:
     return lines
 
 
-def monitor(config: ConfigDict, mesh: Mesh) -> Callable[[Transformer], dict[str, float]]:
+def monitor_rows(config: ConfigDict, hardware: Hardware, held: float) -> int:
+    """For `monitor`, while the trainer keeps `held` bytes on each device."""
+    return rows_to_decode(config, hardware, Decoder(), config.eval.monitor_problems, held)
+
+
+def monitor(config: ConfigDict, mesh: Mesh, rows: int) -> Callable[[Transformer], dict[str, float]]:
     """For the trainer: greedy accuracy on a few fresh problems of the training distribution."""
+    count = config.eval.monitor_problems
 
     def measure(model: Transformer) -> dict[str, float]:
-        solving = solver(config, model, mesh, Decoder())
-        drawn = draw(config, plain_set(config), config.eval.monitor_problems, stream="monitor")
-        right = sum(each.verdict.correct for chunk in drawn for each in solving.solve_chunk(chunk))
-        return {"accuracy": right / config.eval.monitor_problems}
+        drawn = draw(config, plain_set(config), count, stream="monitor")
+        solved = solver(config, model, mesh, Decoder(), rows).solve_chunks(drawn)
+        right = sum(each.verdict.correct for _, solutions in solved for each in solutions)
+        return {"accuracy": right / count}
 
     return measure

@@ -19,7 +19,7 @@ from igsm.runs.mesh import AXES
 from models import Cache, Transformer
 
 DECODERS = ("greedy", "sample", "beam")
-_PREFILL_TOKENS = 32
+PREFILL_TOKENS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Texts(NamedTuple):
 
 def _prefill(model: Transformer, prompts: Texts, is_open: Array) -> Cache:
     rows, context = prompts.tokens.shape
-    width = min(_PREFILL_TOKENS, context)
+    width = min(PREFILL_TOKENS, context)
 
     def read(turn: Array, cache: Cache) -> Cache:
         start = jnp.minimum(turn * width, context - width)

@@ -19,7 +19,7 @@ from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.intervals import share_line
 from igsm.evaluation.settings import planning_sets
 from igsm.evaluation.solving import Solver
-from igsm.evaluation.subject import Subject, draw, solver
+from igsm.evaluation.subject import Subject, draw
 from igsm.runs.results import Line
 
 _CHOSEN = re.compile(rf"{Phrase.DEFINE} (.+?){Phrase.AS}\b")
@@ -64,8 +64,9 @@ def _crossroads(solving: Solver, chunk: Chunk) -> Iterator[_Crossroads]:
 def _measure(subject: Subject, solving: Solver, problems: ProblemSet) -> list[Line]:
     words, by_distance = vocabulary(solving.world), collections.defaultdict(list)
     most = len(words.encode(Phrase.DEFINE + Phrase.AS)) + longest_mention(solving.world)
-    for chunk in draw(subject.config, problems, subject.config.eval.problems):
-        places = sorted(_crossroads(solving, chunk), key=lambda place: len(place.prompt))
+    for group in solving.together(draw(subject.config, problems, subject.config.eval.problems)):
+        places = [place for chunk in group for place in _crossroads(solving, chunk)]
+        places.sort(key=lambda place: len(place.prompt))
         texts = solving.continued([place.prompt for place in places], most)
         for place, text in zip(places, texts, strict=True):
             named = _CHOSEN.match(words.decode(text[len(place.prompt) :].tolist()))
@@ -82,7 +83,7 @@ def _measure(subject: Subject, solving: Solver, problems: ProblemSet) -> list[Li
 
 def planning(subject: Subject) -> list[Line]:
     config, lines = subject.config, []
-    solving = solver(config, subject.checkpoint.model, subject.mesh, Decoder())
+    solving = subject.solver(Decoder())
     settings = {"count": config.eval.problems, "context": config.eval.context}
     for problems in planning_sets(config):
         measure = functools.partial(_measure, subject, solving, problems)

@@ -57,7 +57,9 @@ def decoders(config: ConfigDict) -> list[Decoder]:
 def validate_eval(config: ConfigDict) -> None:
     """Raises UserError for a wrong `eval` key, without touching a device."""
     counts = ("problems", "rows_per_device", "monitor_problems")
-    require_at_least(config, {"eval.seed": 0} | {f"eval.{key}": 1 for key in counts})
+    require_at_least(
+        config, {"eval.seed": 0, "mesh.memory_gib": 0} | {f"eval.{key}": 1 for key in counts}
+    )
     if not 2 <= config.eval.context <= MAX_LENGTH:
         raise UserError(f"eval.context must be from 2 to {MAX_LENGTH}, not {config.eval.context}")
     if not accuracy_sets(config) or not decoders(config):

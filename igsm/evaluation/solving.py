@@ -2,7 +2,9 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,12 +14,15 @@ from jax.sharding import Mesh
 from igsm.checking import Verdict, check
 from igsm.data import World
 from igsm.data.pieces import MAX_LENGTH
+from igsm.data.reach import CHUNK
 from igsm.data.records import Chunk, Record, records_of
 from igsm.data.vocabulary import vocabulary
 from igsm.data.wording import Phrase
 from igsm.evaluation.decoding import Decoder, Texts, decode
 from igsm.runs.mesh import batch_sharding, place
 from models import Transformer
+
+_BATCHES_AT_ONCE = 4  # at least, so that one which is part empty wastes little
 
 
 class Solution(NamedTuple):
@@ -38,11 +43,23 @@ class Solver:
     decoder: Decoder = Decoder()  # noqa: RUF009 - frozen
     seed: int = 0
 
-    def solve_chunk(self, chunk: Chunk) -> list[Solution]:
+    def together(self, chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
+        """The chunks in groups that are large enough to keep all devices busy."""
+        count = math.ceil(_BATCHES_AT_ONCE * self.rows_per_device * self.mesh.size / CHUNK)
+        chunks = iter(chunks)
+        while group := list(itertools.islice(chunks, count)):
+            yield group
+
+    def solve_chunks(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, list[Solution]]]:
         words = vocabulary(self.world)
-        ends = (chunk.tokens == words.id(Phrase.SOLUTION)).argmax(1) + 1
-        prompts = [np.r_[words.end, row[:end]] for row, end in zip(chunk.tokens, ends, strict=True)]
-        return self.solve(list(records_of(self.world, chunk)), prompts)
+        end, marker = words.end, words.id(Phrase.SOLUTION)
+        for group in self.together(chunks):
+            rows = (row for chunk in group for row in chunk.tokens)
+            prompts = [np.r_[end, row[: np.argmax(row == marker) + 1]] for row in rows]
+            records = [record for chunk in group for record in records_of(self.world, chunk)]
+            solutions = iter(self.solve(records, prompts))
+            for chunk in group:
+                yield chunk, list(itertools.islice(solutions, len(chunk.indices)))
 
     def solve(self, records: Sequence[Record], prompts: Sequence[np.ndarray]) -> list[Solution]:
         # A batch lasts as long as its longest row, so like goes with like.

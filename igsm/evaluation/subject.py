@@ -15,9 +15,12 @@ from igsm.data import DATA_VERSION, ProblemSet
 from igsm.data.records import Chunk, chunks
 from igsm.data.source import Capacity
 from igsm.evaluation.decoding import Decoder
+from igsm.evaluation.memory import rows_to_decode
 from igsm.evaluation.settings import plain_set
 from igsm.evaluation.solving import Solver
 from igsm.runs import results
+from igsm.runs.hardware import Hardware, hardware_of
+from igsm.runs.hashes import problem_values
 from igsm.runs.mesh import replicated
 from igsm.runs.run import Checkpoint, Run
 from models import Transformer
@@ -41,13 +44,13 @@ def draw(
     return chunks(problems, count, config.eval.seed, start, stream, capacity)
 
 
-def solver(config: ConfigDict, model: Transformer, mesh: Mesh, decoder: Decoder) -> Solver:
+def solver(
+    config: ConfigDict, model: Transformer, mesh: Mesh, decoder: Decoder, rows_per_device: int
+) -> Solver:
     world, settings = plain_set(config).world, config.eval
     # Gathered once here, and not for every batch.
     whole = jax.device_put(model, replicated(mesh))
-    return Solver(
-        whole, mesh, world, settings.context, settings.rows_per_device, decoder, settings.seed
-    )
+    return Solver(whole, mesh, world, settings.context, rows_per_device, decoder, settings.seed)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +67,18 @@ class Subject:
     @functools.cached_property
     def untrained(self) -> Transformer:
         return self.run.untrained_model(self.mesh)
+
+    @functools.cached_property
+    def hardware(self) -> Hardware:
+        return hardware_of(self.config, self.mesh)
+
+    def solver(self, decoder: Decoder) -> Solver:
+        """For sets of `eval.problems`, with as many rows as fit."""
+        settings = self.config.eval
+        rows = rows_to_decode(self.config, self.hardware, decoder, settings.problems)
+        if rows < min(settings.rows_per_device, settings.problems / self.mesh.size):
+            logger.info("Memory: %s decoding takes %d problem(s) a device", decoder.name, rows)
+        return solver(self.config, self.checkpoint.model, self.mesh, decoder, rows)
 
     def cell(
         self,
@@ -82,7 +97,7 @@ class Subject:
             logger.info("%s: %s", task, name)
             return [{"metric": line["metric"], **shown, **line} for line in compute()]
 
-        settings = {**common, **settings, "problems": dataclasses.asdict(problems)}
+        settings = {**common, **settings, "problems": problem_values(problems)}
         return results.cell(
             self.folder / f"{task}.jsonl", name, self.checkpoint.id, settings, lines
         )

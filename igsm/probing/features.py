@@ -39,7 +39,7 @@ def features(
     """
     x_BTD = model.embed(samples.tokens)
     if update is not None:
-        x_BTD += update.down_VR[samples.tokens] @ update.up_RD
+        x_BTD += jnp.dot(update.down_VR[samples.tokens], update.up_RD, precision="highest")
     states_LBTD = model.states(x_BTD, *_positions_and_mask(samples), depth)[1:]
     last_1BS1 = jnp.maximum(samples.ends - 1, 0)[None, :, :, None]
     return jax.nn.standardize(jnp.take_along_axis(states_LBTD, last_1BS1, axis=2), epsilon=1e-5)

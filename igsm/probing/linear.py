@@ -6,8 +6,8 @@ memory does not grow with their number. Whitening, which is linear, makes few pa
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 from jax.sharding import Mesh
+from ml_collections import ConfigDict
 
 from igsm.data.reach import CHUNK
 from igsm.evaluation.subject import Subject
@@ -27,10 +28,14 @@ from igsm.probing.tasks import Probe
 from igsm.runs.mesh import replicated
 from models import Transformer
 
-KEYS = ("linear_samples",)
 _STEPS_PER_BLOCK, _BATCH, _RATE = 400, 256, 0.02
 _RIDGE = 1e-4  # keeps whitening from blowing up directions that hold only rounding error
 _einsum = functools.partial(jnp.einsum, precision="highest")
+
+
+def settings(config: ConfigDict) -> dict[str, object]:
+    """The `probe` keys that decide what is fitted."""
+    return {"linear_samples": config.probe.linear_samples}
 
 
 class Block(NamedTuple):
@@ -118,7 +123,7 @@ def _block(subject: Subject, model: Transformer, samples: Samples, size: int) ->
     shape = model.config
     states = np.zeros((shape.layers, size, shape.width), np.float32)
     labels, filled = np.zeros((size, samples.labels.shape[-1]), np.int32), 0
-    for batch in streams.batches(subject.config, samples, subject.mesh):
+    for batch in streams.batches(subject, samples):
         own = jax.device_get(_states(model, streams.on_mesh(batch, subject.mesh), subject.mesh))
         places = slice(filled, filled + batch.valid.sum())
         states[:, places], labels[places] = own[:, batch.valid.ravel()], batch.labels[batch.valid]
@@ -146,9 +151,9 @@ def reader(
     model: Transformer,
     probes: Sequence[Probe],
     layers: Sequence[int],
-    settings: Mapping[str, Any],
+    store: Store,
 ) -> Reader:
-    state = fit(subject, model, probes, Store(subject, settings))
+    state = fit(subject, model, probes, store)
 
     def read(batch: Samples) -> np.ndarray:
         guesses = predict(state, jax.device_get(_states(model, batch, subject.mesh)))

@@ -13,9 +13,9 @@ from igsm.data.labels import Facts
 from igsm.data.records import Chunk, slot_names
 from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.solving import Solution
-from igsm.evaluation.subject import Subject, draw, solver
+from igsm.evaluation.subject import Subject, draw
 from igsm.probing import streams
-from igsm.probing.panel import Panel, Scores
+from igsm.probing.panel import Panel, Scores, last_layer_panels
 from igsm.probing.queries import Pool
 from igsm.probing.settings import mistake_sets
 from igsm.probing.tasks import paper_probes
@@ -76,10 +76,9 @@ def with_outputs(chunk: Chunk, solutions: Sequence[Solution], context: int) -> C
 
 def _measure(subject: Subject, panels: Sequence[Panel], problems: ProblemSet) -> list[Line]:
     config = subject.config
-    solving = solver(config, subject.checkpoint.model, subject.mesh, Decoder())
+    solving = subject.solver(Decoder())
     scores: dict[tuple[str, str], Scores] = {}
-    for chunk in draw(config, problems, config.eval.problems):
-        solutions = solving.solve_chunk(chunk)
+    for chunk, solutions in solving.solve_chunks(draw(config, problems, config.eval.problems)):
         trail = follow(streams.chunk_facts(config, chunk), solutions)
         chunk = with_outputs(chunk, solutions, config.eval.context)
         for panel in panels:
@@ -100,10 +99,7 @@ def _measure(subject: Subject, panels: Sequence[Panel], problems: ProblemSet) ->
 def along_mistakes(subject: Subject) -> list[Line]:
     config, lines = subject.config, []
     known = paper_probes(config.data.modulus)
-    panels = [
-        Panel(subject, "v-probe", [known[name]], [config.model.layers])
-        for name in ("nece", "can_next", "nece_next")
-    ]
+    panels = last_layer_panels(subject, [known[name] for name in ("nece", "can_next", "nece_next")])
     settings = {panel.name: panel.settings for panel in panels}
     settings |= {"count": config.eval.problems, "context": config.eval.context}
     for problems in mistake_sets(config):

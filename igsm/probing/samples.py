@@ -11,7 +11,7 @@ from jax import Array
 
 from igsm.data.phrasebook import piece
 from igsm.data.pieces import EMPTY, Layout, concatenate
-from igsm.data.settings import Style
+from igsm.data.settings import Style, World
 from igsm.data.structure import Names
 from igsm.data.text import longest_mention, mention
 from igsm.data.vocabulary import vocabulary
@@ -29,7 +29,7 @@ class Samples(NamedTuple):
     valid: Any
     labels: Any  # [problems, samples, probes]
 
-    def select(self, rows: np.ndarray | slice) -> "Samples":
+    def select(self, rows: Any) -> "Samples":
         return Samples(*(field[rows] for field in self))
 
 
@@ -45,6 +45,11 @@ def _cuts(style: Style, place: str, text: Array, steps: Array) -> Array:
     if place == "problem" and style.format == "pq":
         marker = jnp.where(stops & (places < marker), places + 1, 0).max(1, keepdims=True)
     return jnp.broadcast_to(marker, steps.shape)
+
+
+def own_tokens(world: World, samples: int, pair: bool) -> int:
+    """The most that a problem's samples add to its text."""
+    return samples * ((1 + pair) * (longest_mention(world) + 1) + 1)
 
 
 @functools.partial(jax.jit, static_argnames=("style", "place", "pair", "markers"))
@@ -73,7 +78,7 @@ def assemble(
     pieces = jnp.stack([jnp.where(valid.T, part, EMPTY) for part in parts], 1).reshape(
         -1, len(text)
     )
-    width = valid.shape[1] * ((1 + pair) * (longest_mention(world) + 1) + 1)
+    width = own_tokens(world, valid.shape[1], pair)
     own, _ = concatenate(words.table, pieces, width)
     ends = shared[:, None] + Layout.of(words.table, pieces).offsets[len(parts) - 1 :: len(parts)].T
 

@@ -8,8 +8,8 @@ from igsm.data import ProblemSet
 from igsm.data.reach import CHUNK
 from igsm.errors import UserError
 from igsm.evaluation.settings import exact_sets, plain_set, table_of_sets
+from igsm.probing.memory import problems_per_batch
 from igsm.probing.panel import METHODS
-from igsm.probing.streams import problems_per_batch
 from igsm.probing.tasks import Probe, paper_probes
 from igsm.runs.config import require_at_least
 
@@ -60,7 +60,9 @@ def patching_sets(config: ConfigDict) -> list[ProblemSet]:
 def validate_probe(config: ConfigDict) -> None:
     """Raises UserError for a wrong `probe` key, without touching a device."""
     require_at_least(config, {f"probe.{key}": 1 for key in _COUNTS})
-    require_at_least(config, {"probe.learning_rate": 0, "probe.weight_decay": 0})
+    require_at_least(
+        config, {"probe.learning_rate": 0, "probe.weight_decay": 0, "probe.patience": 0}
+    )
     if config.probe.layer_method not in METHODS:
         raise UserError(
             f"no probe.layer_method {config.probe.layer_method!r}; choose from {', '.join(METHODS)}"

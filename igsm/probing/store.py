@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from igsm.evaluation.subject import Subject
-from igsm.runs.results import fingerprint
+from igsm.runs.hashes import fingerprint
 from igsm.runs.snapshots import Snapshot
 
 

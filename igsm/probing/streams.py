@@ -1,8 +1,8 @@
 """Streams of samples, for fitting probes and for testing them."""
 
 import hashlib
-import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -11,16 +11,19 @@ from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
 from igsm.data.labels import Facts, facts_of
+from igsm.data.reach import CHUNK
 from igsm.data.records import Chunk
 from igsm.data.settings import Style
+from igsm.data.text import longest_problem
 from igsm.evaluation.settings import plain_set
-from igsm.evaluation.subject import draw
+from igsm.evaluation.subject import Subject, draw, shared_capacity
+from igsm.probing.memory import problems_per_batch, rows_to_read
 from igsm.probing.queries import Among, Labelled, Pool, draw_queries
-from igsm.probing.samples import Samples, assemble, in_batches
+from igsm.probing.samples import Samples, assemble, in_batches, own_tokens, padded_width
 from igsm.probing.tasks import Probe
 from igsm.runs.mesh import batch_sharding, place
 
-FITTING, TESTING = "probe fitting", "probe testing"
+FITTING, HELD_OUT, TESTING = "probe fitting", "probe stopping", "probe testing"
 
 
 def chunk_facts(config: ConfigDict, chunk: Chunk) -> Facts:
@@ -49,12 +52,12 @@ def samples_of(config: ConfigDict, probe: Probe, chunk: Chunk, drawn: Labelled) 
     return jax.device_get(assemble(*layout, chunk.problems.names, tokens, drawn))
 
 
-def problems_per_batch(config: ConfigDict) -> int:
-    return math.ceil(config.probe.batch_size / config.probe.samples_per_problem)
-
-
-def batches(config: ConfigDict, samples: Samples, mesh: Mesh) -> Iterator[Samples]:
-    return in_batches(samples, problems_per_batch(config), mesh.size)
+def batches(subject: Subject, samples: Samples) -> Iterator[Samples]:
+    """For passes with no gradient, with the rows spread over the devices."""
+    config, devices = subject.config, subject.mesh.size
+    widest = padded_width(samples.ends[:, -1].max(initial=1))
+    fitting = rows_to_read(config, subject.hardware, widest) * devices
+    return in_batches(samples, min(problems_per_batch(config), fitting), devices)
 
 
 def on_mesh(batch: Samples, mesh: Mesh) -> Samples:
@@ -64,7 +67,44 @@ def on_mesh(batch: Samples, mesh: Mesh) -> Samples:
 def fitting_samples(config: ConfigDict, probes: Sequence[Probe], start: int, count: int) -> Samples:
     """Of `count` problems, at most a chunk, from the training buckets."""
     (chunk,) = draw(config, plain_set(config), count, FITTING, start)
+    return _all_samples(config, probes, chunk)
+
+
+def _all_samples(config: ConfigDict, probes: Sequence[Probe], chunk: Chunk) -> Samples:
     return samples_of(config, probes[0], chunk, labelled_among(config, probes, chunk, Among()))
+
+
+class Lesson(NamedTuple):
+    """The batches that one chunk gives a V-probe, one for each step, in random order."""
+
+    batches: Samples  # [steps, problems, ...]
+    widths: np.ndarray  # [steps]: how many tokens of its rows each batch needs, rounded up
+
+
+def steps_per_lesson(config: ConfigDict) -> int:
+    return CHUNK // problems_per_batch(config)
+
+
+def lessons(
+    config: ConfigDict, probes: Sequence[Probe], number: int, stream: str = FITTING
+) -> dict[Probe, Lesson]:
+    """Each probe's own samples of the same problems, from the training buckets."""
+    steps, size, made = steps_per_lesson(config), problems_per_batch(config), {}
+    (chunk,) = draw(config, plain_set(config), steps * size, stream, number * steps * size)
+    order = np.random.default_rng([config.eval.seed, number]).permutation(steps)
+    for probe in probes:
+        samples = _all_samples(config, [probe], chunk)
+        lengths = samples.ends[: steps * size, -1]
+        rows = np.argsort(lengths, kind="stable").reshape(steps, size)[order]
+        widths = np.array([padded_width(length) for length in lengths[rows].max(1)])
+        made[probe] = Lesson(samples.select(rows), widths)
+    return made
+
+
+def widest_row(config: ConfigDict, problems: ProblemSet) -> int:
+    """A padded number of tokens that holds any problem of the set with its samples."""
+    text = 1 + longest_problem(problems, shared_capacity(config, problems))
+    return padded_width(text + own_tokens(problems.world, config.probe.samples_per_problem, True))
 
 
 def test_labels(

@@ -10,7 +10,7 @@ from igsm.evaluation.subject import Subject
 from igsm.figures import save_figure
 from igsm.figures.probes import probes_by_layer
 from igsm.probing import streams
-from igsm.probing.panel import Panel
+from igsm.probing.panel import Panel, last_layer_panels
 from igsm.probing.queries import Among
 from igsm.probing.settings import named_probes, probe_sets, probed_layers, sharing_samples
 from igsm.probing.tasks import Probe
@@ -33,8 +33,7 @@ def _table(task: str, panel: Panel, kinds: Sequence[str]) -> Iterator[Line]:
 
 def v_probes(subject: Subject, probes: Sequence[Probe]) -> list[Line]:
     lines: list[Line] = []
-    for probe in probes:
-        panel = Panel(subject, "v-probe", [probe], [subject.config.model.layers])
+    for probe, panel in zip(probes, last_layer_panels(subject, probes), strict=True):
         lines += _table("probes", panel, ["all"] + ["unneeded"] * (probe.name in _ALSO_ON_UNNEEDED))
     return lines
 

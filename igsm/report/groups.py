@@ -14,7 +14,8 @@ from ml_collections import ConfigDict
 
 from igsm.report.models import SHAPE_KEYS, Model, Shape
 from igsm.runs.config import flatten, matters
-from igsm.runs.results import Line, fingerprint
+from igsm.runs.hashes import fingerprint
+from igsm.runs.results import Line
 
 VERDICTS = ("accuracy", "accuracy by paper")
 RATE_KEYS = ("train.learning_rate", "train.adam_learning_rate")

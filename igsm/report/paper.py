@@ -99,5 +99,6 @@ def _is_the_papers(model: Model, family: str, line: Line) -> bool:
         return all(line["made_with"].get(key) == preset.eval[key] for key in keys)
     if line["task"] == "probes" and line["parameters"] == "all":
         keys = [*vprobe.KEYS, "samples_per_problem"]
-        return all(line["made_with"].get(key) == preset.probe[key] for key in keys)
+        as_there = all(line["made_with"].get(key) == preset.probe[key] for key in keys)
+        return as_there and "patience" not in line["made_with"]
     return False

@@ -39,7 +39,7 @@ class Status(NamedTuple):
 def read_json(path: epath.Path) -> dict[str, Any]:
     """The file's object, which is empty if there is no such file."""
     try:
-        return dict(json.loads(path.read_text()))
+        return dict(files.read_whole(path, json.loads))
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (ValueError, TypeError) as error:

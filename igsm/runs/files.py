@@ -1,15 +1,23 @@
 """Paths and writes that behave alike on a disk and in a bucket."""
 
+import functools
 import os
 import time
 import uuid
+from collections.abc import Callable
+from typing import TypeVar
 
+import fsspec
 from etils import epath
+from etils.epath.backend import fsspec_backend
 
 from igsm.errors import UserError
 
 # A bucket allows about one write a second to one object, and each sends the whole file.
 _UPLOAD_SECONDS = 30.0
+_READS, _SECONDS_BETWEEN_READS = 4, 0.05
+
+T = TypeVar("T")
 
 
 def resolve(path: epath.PathLike) -> epath.Path:
@@ -17,11 +25,34 @@ def resolve(path: epath.PathLike) -> epath.Path:
     text = os.fspath(path)
     if not text or ("://" in text and not text.startswith("gs://")):
         raise UserError(f"a run directory is a local path or gs://BUCKET/PATH, not {text!r}")
-    return epath.Path(text if "://" in text else os.path.abspath(os.path.expanduser(text)))
+    if "://" not in text:
+        return epath.Path(os.path.abspath(os.path.expanduser(text)))
+    _stop_caching_listings()
+    return epath.Path(text)
+
+
+@functools.cache
+def _stop_caching_listings() -> None:
+    """Else gcsfs keeps each folder's listing for good, and misses what other processes write."""
+    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+    fsspec_backend._get_filesystem.cache_clear()  # epath may hold a client from before
 
 
 def in_bucket(path: epath.Path) -> bool:
     return os.fspath(path).startswith("gs://")
+
+
+def read_whole(path: epath.Path, parse: Callable[[bytes], T]) -> T:
+    """`parse` of a file that another process may be replacing. A ValueError means a damaged one.
+
+    A bucket's client asks for the size first, so a longer replacement arrives cut short.
+    """
+    for _ in range(_READS - 1):
+        try:
+            return parse(path.read_bytes())
+        except ValueError:
+            time.sleep(_SECONDS_BETWEEN_READS)
+    return parse(path.read_bytes())
 
 
 def write_atomically(path: epath.Path, content: str | bytes) -> None:

@@ -54,10 +54,12 @@ class Lease:
 
     def confirm(self) -> None:
         """Raises UserError if another trainer has taken the lease."""
-        holder = _read(self._path)
-        # If the file is gone, another may have come and gone while this process was frozen.
-        if holder is None or holder["token"] != self._token:
-            self._lost = True
+        try:
+            self._lost |= files.read_whole(self._path, json.loads)["token"] != self._token
+        except FileNotFoundError:
+            self._lost = True  # another may have come and gone while this process was frozen
+        except ValueError:
+            logger.warning("Could not read %s; its next renewal replaces it", self._path)
         if self._lost:
             raise UserError(f"{self._path} was removed or taken over by another trainer; stopping")
 
@@ -112,7 +114,7 @@ class Lease:
 
 def _read(path: epath.Path) -> dict[str, Any] | None:
     try:
-        return json.loads(path.read_text())
+        return files.read_whole(path, json.loads)
     except (FileNotFoundError, ValueError):
         return None
 

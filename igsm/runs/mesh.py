@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
@@ -57,3 +58,16 @@ def place(tree: Any, sharding: NamedSharding) -> Any:
     return jax.tree.map(
         lambda array: jax.make_array_from_callback(array.shape, sharding, array.__getitem__), tree
     )
+
+
+def place_one_each(trees: Sequence[Any], mesh: Mesh) -> Any:
+    """One of the `trees` of NumPy arrays on each device, along a new axis 0."""
+
+    def stack(*arrays: Any) -> jax.Array:
+        def own(index: Any) -> np.ndarray:
+            return np.asarray(arrays[index[0].start or 0])[None]
+
+        shape = (len(arrays), *np.shape(arrays[0]))
+        return jax.make_array_from_callback(shape, batch_sharding(mesh), own)
+
+    return jax.tree.map(stack, *trees)

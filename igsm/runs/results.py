@@ -1,6 +1,5 @@
 """Result lines in `eval/STEP/TASK.jsonl`: computed a cell at a time, and reused on a match."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -8,14 +7,11 @@ from typing import Any
 from etils import epath
 
 from igsm.errors import UserError
-from igsm.runs.files import write_atomically
+from igsm.runs.files import read_whole, write_atomically
+from igsm.runs.hashes import fingerprint
 from igsm.runs.runtime import on_main
 
 Line = dict[str, Any]
-
-
-def fingerprint(settings: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def settings_path(folder: epath.Path, hashed: str) -> epath.Path:
@@ -25,7 +21,7 @@ def settings_path(folder: epath.Path, hashed: str) -> epath.Path:
 
 def read_lines(path: epath.Path) -> list[Line]:
     """The file's JSON lines, or none if it does not exist."""
-    return parse_lines(path.read_bytes(), path) if path.exists() else []
+    return read_whole(path, lambda content: parse_lines(content, path)) if path.exists() else []
 
 
 def parse_lines(content: bytes, path: epath.Path) -> list[Line]:

@@ -40,7 +40,7 @@ class Run:
         if not file.exists():
             raise UserError(f"{path} is not a run directory (it has no config.json); train first")
         try:
-            stored = json.loads(file.read_text())
+            stored = files.read_whole(file, json.loads)
             versions = stored.pop("versions")
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{file} is damaged, or is not the config of an igsm run") from error

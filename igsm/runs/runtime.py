@@ -7,15 +7,21 @@ import importlib.util
 import itertools
 import json
 import logging
+import os
 import platform
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
+from etils import epath
 from jax._src import distributed  # JAX has no public name for its key-value store
 
 from igsm.compilation import cache_compilations
 from igsm.errors import UserError
+from igsm.runs import files, slurm
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -64,6 +70,7 @@ def started(cluster: Cluster) -> Iterator[None]:
         _join(cluster)
         if not is_main_process():
             logging.getLogger("igsm").setLevel(logging.WARNING)
+        _share_one_cache_or_none()
     yield
     # After an error this is skipped, and JAX ends the others within `peer_timeout`.
     exchange(None)
@@ -105,6 +112,34 @@ def on_main(action: Callable[[], T]) -> T:
     return exchange(result)[0]
 
 
+def is_shared(folder: epath.Path) -> bool:
+    """Whether every process finds what the main one writes in `folder`. All must call it."""
+    marker = folder / exchange(f".{uuid.uuid4().hex}.shared")[0]
+    if is_main_process():
+        with contextlib.suppress(OSError):  # then nobody finds it
+            files.write_atomically(marker, "")
+    exchange(None)
+    found = exchange(marker.exists())
+    if is_main_process() and found[0]:
+        marker.unlink()
+    return all(found)
+
+
+def _share_one_cache_or_none() -> None:
+    """GPU hosts tune a program's kernels together, and would wait for ever for a host that has
+    found the program in a cache of its own."""
+    values = jax.config.values
+    folders = exchange(
+        values["jax_enable_compilation_cache"] and values["jax_compilation_cache_dir"]
+    )
+    if not (all(folders) and is_shared(epath.Path(values["jax_compilation_cache_dir"]))):
+        jax.config.update("jax_enable_compilation_cache", False)
+        logger.info(
+            "The hosts share no compilation cache, so none is used; to start sooner, set "
+            "JAX_COMPILATION_CACHE_DIR to a folder that they all see"
+        )
+
+
 def _join(cluster: Cluster) -> None:
     # That service would swallow SIGTERM. The trainer passes signals on by itself.
     jax.config.update("jax_enable_preemption_service", False)
@@ -115,6 +150,7 @@ def _join(cluster: Cluster) -> None:
             cluster.coordinator,
             cluster.num_processes,
             cluster.process_id,
+            slurm.own_gpus(os.environ) if cluster.distributed else None,
             cluster_detection_method=None if cluster.distributed else "deactivate",
             coordinator_bind_address=cluster.coordinator if loopback else None,
             heartbeat_timeout_seconds=cluster.peer_timeout,

@@ -16,6 +16,7 @@ _AT_LEAST = {
     "data.context": 2,
     "data.rows": 0,
     "mesh.fsdp": 1,
+    "mesh.memory_gib": 0,
     "train.steps": 1,
     "train.batch_size": 1,
     "train.microbatches": 1,

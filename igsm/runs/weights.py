@@ -1,6 +1,8 @@
 """A config's model on a mesh: its shapes, and its weights before training."""
 
+import dataclasses
 import functools
+from typing import Any
 
 import jax
 import numpy as np
@@ -26,6 +28,17 @@ def random_model(config: ConfigDict, mesh: Mesh) -> Transformer:
     shardings = shardings_of(model_shapes(config, mesh))
     create = jax.jit(_create, static_argnums=0, out_shardings=shardings)
     return create(model_config(config), np.uint32(config.seed))
+
+
+def with_options(model: Transformer, **options: Any) -> Transformer:
+    """The same weights, with other values for fields of `ModelConfig` that shape none of them."""
+    config = dataclasses.replace(model.config, **options)
+    return model if config == model.config else _structure(config).unflatten(jax.tree.leaves(model))
+
+
+@functools.cache
+def _structure(config: ModelConfig) -> Any:
+    return jax.tree.structure(jax.eval_shape(functools.partial(_create, config), np.uint32(0)))
 
 
 def _create(config: ModelConfig, seed: jax.Array) -> Transformer:

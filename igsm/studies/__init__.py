@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
+import jax
 from etils import epath
 from ml_collections import ConfigDict
 
@@ -39,7 +40,8 @@ def run_study(name: str, config: ConfigDict, workdir: epath.PathLike) -> epath.P
     """Starts or resumes the study in `workdir`, and returns the path of its report."""
     package = _package(name)
     package.validate(config)
-    package.run(Study(name, config, files.resolve(workdir)))
+    with jax.default_matmul_precision("highest"):  # an accelerator's default is below float32
+        package.run(Study(name, config, files.resolve(workdir)))
     return report_study(workdir)
 
 

@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from igsm.errors import UserError
 from igsm.runs import files, results
 from igsm.runs.config import call_config_file, describe, flatten, with_overrides
+from igsm.runs.hashes import config_values, fingerprint
 from igsm.runs.lease import Lease
 from igsm.runs.results import Line
 from igsm.runs.snapshots import Snapshot, read_arrays, write_arrays
@@ -31,8 +32,7 @@ Arrays = dict[str, np.ndarray]
 Outcome = tuple[list[Line], Arrays]
 
 
-def _settings(config: ConfigDict) -> dict[str, Any]:
-    flat = flatten(config)
+def _deciding(flat: Mapping[str, Any]) -> dict[str, Any]:
     return {key: flat[key] for key in flat if key.partition(".")[0] not in _HARMLESS_GROUPS}
 
 
@@ -53,7 +53,7 @@ class Study:
     def open(cls, workdir: epath.PathLike) -> "Study":
         path = files.resolve(workdir)
         try:
-            stored = json.loads((path / MANIFEST).read_bytes())
+            stored = files.read_whole(path / MANIFEST, json.loads)
             name, version, values = stored["study"], stored["format"], flatten(stored["config"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path / MANIFEST} is damaged, or is not of an igsm study") from error
@@ -85,6 +85,10 @@ class Study:
         changes = self._differences(call_config_file(f"{self.name}:paper"))
         return {key: both for key, both in changes.items() if key not in ("seed", "model")}
 
+    def settings(self) -> dict[str, Any]:
+        """What its result lines' `settings` hash covers."""
+        return _deciding(config_values(self.config, self.name))
+
     def lines(self) -> list[Line]:
         return results.read_lines(self.path / "results.jsonl")
 
@@ -99,7 +103,7 @@ class Study:
             write_arrays(arrays, kept)
             return made
 
-        results.cell(self.path / "results.jsonl", name, self.name, _settings(self.config), lines)
+        results.cell(self.path / "results.jsonl", name, self.name, self.settings(), lines)
         if not arrays.exists():
             lines()
         for snapshot in list(self.path.glob(f"unfinished/{arrays.stem}-*")):
@@ -110,10 +114,10 @@ class Study:
         return Snapshot(self._file("unfinished", cell, f"-{part}"))
 
     def _file(self, folder: str, cell: str, suffix: str = "") -> epath.Path:
-        return self.path / folder / f"{results.fingerprint({'cell': cell})}{suffix}.npz"
+        return self.path / folder / f"{fingerprint({'cell': cell})}{suffix}.npz"
 
     def _differences(self, other: ConfigDict) -> dict[str, tuple[Any, Any]]:
-        ours, theirs = _settings(self.config), _settings(other)
+        ours, theirs = _deciding(flatten(self.config)), _deciding(flatten(other))
         return {key: (ours[key], theirs[key]) for key in ours if ours[key] != theirs[key]}
 
     def check_directory(self) -> None:

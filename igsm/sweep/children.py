@@ -15,6 +15,7 @@ from typing import IO, NamedTuple
 from etils import epath
 
 from igsm.runs.files import GrowingFile
+from igsm.runs.hardware import SHARE_VARIABLE
 from igsm.runs.runtime import Cluster, exchange
 from igsm.sweep import peers
 from igsm.sweep.stages import Stage
@@ -47,9 +48,10 @@ class Ending(NamedTuple):
 class Launcher:
     """Every host makes the same calls, and gets the same endings."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, side_by_side: int = 1) -> None:
         self.stop = 0  # the signal that ends the sweep, once there is one
         self._cluster, self._numbers = cluster, itertools.count()
+        self._host_share = 1 / side_by_side
 
     def request_stop(self, number: int) -> None:
         self.stop = max(self.stop, int(number))
@@ -68,7 +70,7 @@ class Launcher:
         # A file, where a pipe would break if this process were killed.
         with tempfile.TemporaryFile() as output:
             log = _Log(output, label, logs and logs / f"{cluster.process_id or 0}.log", command)
-            status = self._watch(_start(command, slot, output), board, log)
+            status = self._watch(_start(command, slot, self._host_share, output), board, log)
             log.close()
         if status:
             board.post("ended")
@@ -108,8 +110,11 @@ class Launcher:
         return child.returncode
 
 
-def _start(command: list[str], slot: Slot, output: IO[bytes]) -> subprocess.Popen:
+def _start(
+    command: list[str], slot: Slot, host_share: float, output: IO[bytes]
+) -> subprocess.Popen:
     environment = dict(os.environ)
+    environment[SHARE_VARIABLE] = str(host_share * float(environment.get(SHARE_VARIABLE, 1)))
     if slot.gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(slot.gpus)
     elif slot.cores:

@@ -1,53 +1,78 @@
-"""What a cell should cost, by arithmetic alone. Only the training figures are exact."""
+"""What a cell should cost, by arithmetic alone. Only the FLOPs of training are exact."""
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
 from igsm.evaluation.decoding import Decoder
+from igsm.evaluation.memory import rows_to_decode
 from igsm.evaluation.settings import accuracy_sets, decoders, plain_set
+from igsm.probing.memory import problems_per_batch
 from igsm.probing.settings import mistake_sets, named_probes, probed_layers, sharing_samples
+from igsm.probing.streams import steps_per_lesson
 from igsm.probing.tasks import Probe, paper_probes
+from igsm.runs.hardware import Hardware
 from igsm.runs.settings import model_config, training_flops
 from igsm.sweep.stages import earlier_checkpoints, last_step
+from igsm.training.memory import splits_that_fit
 
-BANDWIDTH = 2e12  # bytes a second: 60% of an H100's peak
+SHARE_OF_BANDWIDTH = 0.6
 START_SECONDS = 30  # to start and compile, for each stage
+_LESSON_SECONDS = 0.3  # to draw and sort a chunk of a V-probe's problems, while the devices wait
+# A probe's attention is not fused, so each of its weights is written and read several times over.
+_BYTES_PER_ATTENTION_WEIGHT = 20  # in one pass, forward or backward
 
 # Rough counts of GPT-2 tokens, fitted to the mean lengths of med and hard problems.
 _PROMPT_PER_OP, _PROMPT_PER_IP, _SOLUTION_PER_OP, _PER_SAMPLE = 8, 11, 16, 10
 
 
+class _Work(NamedTuple):
+    flops: float = 0
+    traffic: float = 0  # bytes to and from the device's memory
+    seconds: float = 0  # of waiting
+
+    def times(self, factor: float) -> "_Work":
+        return _Work(*(factor * part for part in self))
+
+    @staticmethod
+    def total(parts: Iterator["_Work"]) -> "_Work":
+        return _Work(*map(sum, zip(*parts, strict=True)))
+
+
 class Cost(NamedTuple):
+    """Summed over a cell's devices, idle ones too."""
+
     tokens: int  # of training
     training_flops: float
-    decoding_flops: float
-    decoding_bytes: float
-    probing_flops: float
-    stages: int
+    decoding: _Work
+    probing: _Work
+    starts: int
 
     @property
     def flops(self) -> float:
-        return self.training_flops + self.decoding_flops + self.probing_flops
+        return self.training_flops + self.decoding.flops + self.probing.flops
 
-    def hours(self, rate: float, bandwidth: float = BANDWIDTH) -> dict[str, float]:
-        """On one device. Decoding mostly waits for memory, since each token reads the cache."""
+    def hours(self, rate: float, bandwidth: float) -> dict[str, float]:
+        """Device-hours. Decoding mostly waits for memory, since each token reads the cache."""
+        decoding, probing = self.decoding, self.probing
         seconds = {
             "train": self.training_flops / rate,
-            "decode": max(self.decoding_flops / rate, self.decoding_bytes / bandwidth),
-            "probe": self.probing_flops / rate,
-            "start": self.stages * START_SECONDS,
+            "decode": max(decoding.flops / rate, decoding.traffic / bandwidth),
+            "probe": probing.flops / rate + probing.traffic / bandwidth + probing.seconds,
+            "start": self.starts * START_SECONDS,
         }
         return {part: time / 3600 for part, time in seconds.items()}
 
 
-def cost(config: ConfigDict, tasks: Sequence[str]) -> Cost:
+def cost(config: ConfigDict, tasks: Sequence[str], hardware: Hardware | None = None) -> Cost:
+    """With no `hardware`, on one device that has all the memory that the config asks for."""
     steps, earlier = last_step(config), earlier_checkpoints(config, tasks)
     count, every = config.eval.problems, config.train.eval_every
+    devices = hardware.devices if hardware else 1
     monitored = steps // every * config.eval.monitor_problems if every else 0
     solved = [(plain_set(config), Decoder(), monitored)]
     if "accuracy" in tasks:
@@ -55,14 +80,14 @@ def cost(config: ConfigDict, tasks: Sequence[str]) -> Cost:
         solved += [(each, decoder, count) for decoder in passes for each in accuracy_sets(config)]
     if "mistakes" in tasks:
         solved += [(each, Decoder(), count) for each in mistake_sets(config)]
-    flops, traffic = map(sum, zip(*(_decoding(config, *each) for each in solved), strict=True))
+    extra_work = splits_that_fit(config, hardware)[0].extra_work if hardware else 1
+    probes = set(tasks) - {"accuracy", "planning"}
     return Cost(
         tokens=steps * config.train.batch_size * config.data.context,
-        training_flops=training_flops(config) * steps / config.train.steps,
-        decoding_flops=flops,
-        decoding_bytes=traffic,
-        probing_flops=_probing(config, tasks) if set(tasks) - {"accuracy", "planning"} else 0,
-        stages=2 + bool(earlier),
+        training_flops=extra_work * training_flops(config) * steps / config.train.steps,
+        decoding=_Work.total(_solving(config, hardware, *how).times(n) for *how, n in solved),  # type: ignore[arg-type]
+        probing=_Work.total(_probing(config, tasks, devices)) if probes else _Work(),
+        starts=(2 + bool(earlier)) * devices,
     )
 
 
@@ -72,50 +97,57 @@ def _lengths(problems: ProblemSet) -> tuple[float, float]:
     return _PROMPT_PER_OP * op + _PROMPT_PER_IP * problems.max_ip, _SOLUTION_PER_OP * op
 
 
-def _decoding(
-    config: ConfigDict, problems: ProblemSet, decoder: Decoder, count: int
-) -> tuple[float, float]:
-    """FLOPs and bytes, for a model that ends its solutions."""
-    model, context, (prompt, solution) = (
-        model_config(config),
-        config.eval.context,
-        _lengths(problems),
-    )
+def _solving(
+    config: ConfigDict, hardware: Hardware | None, problems: ProblemSet, decoder: Decoder
+) -> _Work:
+    """Of one problem, for a model that ends its solutions."""
+    model, context, rows = model_config(config), config.eval.context, config.eval.rows_per_device
+    if hardware:
+        rows = rows_to_decode(config, hardware, decoder, config.eval.problems)
+    prompt, solution = _lengths(problems)
     is_beam = decoder.name == "beam"
     beams, size = decoder.beams if is_beam else 1, 2 if model.dtype == "bfloat16" else 4
     flops = (prompt + beams * solution) * model.flops_per_token(context) / 3
     # A beam search also reads and writes the cache to reorder it.
     cache = 2 * model.layers * model.width * context * size * beams * (3 if is_beam else 1)
-    weights = model.parameters() * size / config.eval.rows_per_device
-    return count * flops, count * solution * (cache + weights)
+    return _Work(flops, solution * (cache + model.parameters() * size / rows))
 
 
-def _probing(config: ConfigDict, tasks: Sequence[str]) -> float:
-    """Fitting the probes, on the trained and on the untrained model. Testing adds little."""
-    settings, model, known = config.probe, model_config(config), paper_probes(config.data.modulus)
-    prompt, solution = _lengths(plain_set(config))
-
-    def forward(probe: Probe, layers: int, samples: int) -> float:
-        length = prompt + solution * (probe.place == "solution")
-        length += _PER_SAMPLE * settings.samples_per_problem * (1 + probe.pair)
-        per_token = dataclasses.replace(model, layers=layers, vocab_size=1).flops_per_token
-        return (
-            math.ceil(samples / settings.samples_per_problem) * length * per_token(int(length)) / 3
-        )
-
-    # Sets, since the tasks share what they have fitted.
-    v_probes, linear = set(), set()
-    if "probes" in tasks:
-        v_probes |= {(probe.name, model.layers) for probe in named_probes(config)}
-    if "mistakes" in tasks:
-        v_probes |= {(name, model.layers) for name in ("nece", "can_next", "nece_next")}
-    if "linear" in tasks:
-        linear |= {group[0].name for group in sharing_samples(named_probes(config))}
+def _probing(config: ConfigDict, tasks: Sequence[str], devices: int) -> Iterator[_Work]:
+    """Fitting the probes to their last step, on both models. Testing adds little."""
+    settings, last, known = config.probe, config.model.layers, paper_probes(config.data.modulus)
+    linear = sharing_samples(named_probes(config)) if "linear" in tasks else []
     if "layers" in tasks and settings.layer_method == "linear":
-        linear.add("nece")
-    elif "layers" in tasks:
-        v_probes |= {("nece", layer) for layer in probed_layers(config)}
-    # The frozen weights need no gradient, so the backward pass costs one more forward pass.
-    a_step = sum(2 * forward(known[name], layer, settings.batch_size) for name, layer in v_probes)
-    once = sum(forward(known[name], model.layers, settings.linear_samples) for name in linear)
-    return 2 * (settings.steps * a_step + once)
+        linear.append([known["nece"]])
+    problems = math.ceil(settings.linear_samples / settings.samples_per_problem)
+    for probe in {group[0] for group in linear}:
+        yield _forward(config, probe, last).times(2 * problems)
+
+    by_layer = probed_layers(config) if settings.layer_method == "v-probe" else []
+    wanted = {
+        "probes": [(probe, last) for probe in named_probes(config)],
+        "mistakes": [(known[name], last) for name in ("nece", "can_next", "nece_next")],
+        "layers": [(known["nece"], layer) for layer in reversed(by_layer)],
+    }
+    fitted: set[tuple[Probe, int]] = set()  # the tasks share what they have fitted
+    waiting = _Work(seconds=_LESSON_SECONDS / steps_per_lesson(config))
+    for task in tasks:
+        jobs = [job for job in wanted.get(task, []) if job not in fitted for _ in range(2)]
+        fitted.update(jobs)
+        for start in range(0, len(jobs), devices):
+            slowest = max(_forward(config, *job) for job in jobs[start : start + devices])
+            # The frozen weights need no gradient, so the backward pass costs one more forward pass.
+            yield slowest.times(2 * problems_per_batch(config) * settings.steps * devices)
+            yield waiting.times(settings.steps * devices)
+
+
+def _forward(config: ConfigDict, probe: Probe, layers: int) -> _Work:
+    """Of one problem with its samples."""
+    model = dataclasses.replace(model_config(config), layers=layers, vocab_size=1)
+    prompt, solution = _lengths(plain_set(config))
+    length = prompt + solution * (probe.place == "solution")
+    length += _PER_SAMPLE * config.probe.samples_per_problem * (1 + probe.pair)
+    weights = layers * model.heads * length**2
+    return _Work(
+        length * model.flops_per_token(int(length)) / 3, _BYTES_PER_ATTENTION_WEIGHT * weights
+    )

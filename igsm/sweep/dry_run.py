@@ -1,37 +1,76 @@
 """A sweep's cells and their costs, as a table."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ml_collections import ConfigDict
+
 from igsm.report.tables import Table
+from igsm.runs.hardware import ACCELERATORS, GIB, Hardware, named_hardware, plan_standing
 from igsm.runs.settings import model_config
-from igsm.sweep.cost import BANDWIDTH, START_SECONDS, cost
-from igsm.sweep.grid import Sweep, validate
-from igsm.sweep.runner import select
+from igsm.sweep.cost import SHARE_OF_BANDWIDTH, START_SECONDS, cost
+from igsm.sweep.grid import Sweep, blaming, validate
+from igsm.sweep.preflight import check_memory
+from igsm.training.memory import device_bytes, splits_that_fit
 
 
-def dry_run(
-    sweep: Sweep,
-    index: int | None = None,
-    rate: float | None = None,
-    bandwidth: float | None = None,
-) -> str:
+class Assumptions(NamedTuple):
+    """The flags of `--dry-run`. With no `device`, memory is not planned."""
+
+    device: str | None = None
+    devices: int = 1  # that each cell runs on
+    rate: float | None = None
+    bandwidth: float | None = None
+
+
+def dry_run(sweep: Sweep, numbers: Sequence[int], assumed: Assumptions) -> str:
+    """Of the cells with those `numbers`. Raises UserError for one that does not fit the device."""
     validate(sweep)
-    rate, bandwidth = rate or sweep.rate, bandwidth or BANDWIDTH
+    h100, kind = ACCELERATORS["h100"], ACCELERATORS[assumed.device or "h100"]
+    assert h100.peak_flops and kind.peak_flops and kind.bandwidth
+    rate = assumed.rate or sweep.rate * kind.peak_flops / h100.peak_flops
+    bandwidth = assumed.bandwidth or SHARE_OF_BANDWIDTH * kind.bandwidth
     labels, amounts = [], []
-    for number, (name, config) in enumerate(select(sweep, index), index or 0):
-        own = cost(config, sweep.tasks)
+    for number in numbers:
+        name, config = sweep.cells[number]
+        with blaming(name):
+            hardware = (
+                named_hardware(config, assumed.device, assumed.devices) if assumed.device else None
+            )
+            plan = _plan(config, sweep.tasks, hardware) if hardware else {}
+            own = cost(config, sweep.tasks, hardware)
         hours = own.hours(rate, bandwidth)
-        labels.append([str(number), name, f"{model_config(config).parameters(False):,}"])
+        parameters = f"{model_config(config).parameters(False):,}"
+        labels.append([str(number), name, parameters, *plan.values()])
         amounts.append([own.tokens, own.flops, *hours.values(), sum(hours.values())])
-    labels.append(["", "all", ""])
+    labels.append(["", "all", "", *[""] * len(plan)])
     amounts.append([sum(column) for column in zip(*amounts, strict=True)])
     rows = [
         [*label, f"{tokens:.3g}", f"{flops:.3g}", *(f"{part:,.2f}" for part in parts)]
         for label, (tokens, flops, *parts) in zip(labels, amounts, strict=True)
     ]
-    header = ["index", "cell", "parameters", "tokens", "FLOPs", *hours, "device-hours"]
-    note = (
+    header = ["index", "cell", "parameters", *plan, "tokens", "FLOPs", *hours, "device-hours"]
+    notes = [
         "Parameters leave out the embeddings. Tokens are of training; FLOPs include decoding and "
-        f"probes.\nHours are estimates, at {rate:.3g} FLOP/s (--rate) and {bandwidth:.3g} bytes/s "
-        f"(--bandwidth) a device, and {START_SECONDS} s to start a stage."
-    )
-    title = f"{len(sweep.cells)} cell(s), with the tasks {', '.join(sweep.tasks)}"
-    return Table(title, header, rows, labels=2, note=note).text()
+        "probes.",
+        f"Hours are estimates, at {rate:.3g} FLOP/s (--rate) and {bandwidth:.3g} bytes/s "
+        f"(--bandwidth) a device, and {START_SECONDS} s to start a stage.",
+    ]
+    if assumed.device:
+        wall = amounts[-1][-1] / assumed.devices
+        notes += [
+            f"The memory is that of training, by a formula that is {plan_standing(kind)}.",
+            f"The wall-clock time is {wall:,.1f} hours ({wall / 24:,.1f} days), with the cells in "
+            f"turn on {assumed.devices} x {kind.name}.",
+        ]
+    title = f"{len(numbers)} cell(s), with the tasks {', '.join(sweep.tasks)}"
+    return Table(title, header, rows, labels=2, note="\n".join(notes)).text()
+
+
+def _plan(config: ConfigDict, tasks: Sequence[str], hardware: Hardware) -> dict[str, str]:
+    check_memory(config, tasks, hardware)
+    split = splits_that_fit(config, hardware)[0]
+    return {
+        "microbatches": f"{split.microbatches}{' + remat' * split.remat}",
+        "memory per device": f"{device_bytes(config, hardware, split) / GIB:.1f} GiB",
+    }

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import fnmatch
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from igsm import evaluator
 from igsm.errors import UserError
 from igsm.runs import cells, settings
 from igsm.runs.config import call_config_file, flatten, matters, with_overrides
-from igsm.runs.results import fingerprint
+from igsm.runs.hashes import fingerprint
 from ml_collections_configs import base
 
 # From a label, which becomes part of a cell's name, to overrides or a whole config.
@@ -31,7 +32,7 @@ class Cell(NamedTuple):
 class Sweep:
     cells: Sequence[Cell]
     tasks: Sequence[str] = ("accuracy", "layers")
-    rate: float = 3e14  # for estimates: one device's FLOP/s. This is 30% of an H100's peak.
+    rate: float = 3e14  # for estimates: one H100's FLOP/s, here 30% of its peak
 
 
 def axis(key: str, values: Iterable[Any]) -> Axis:
@@ -60,6 +61,21 @@ def load_sweep(name: str, overrides: Mapping[str, Any] | None = None) -> Sweep:
         raise UserError(f"get_config() in {name} must return a Sweep, as depth_width:smoke does")
     changed = [Cell(name, with_overrides(config, overrides or {})) for name, config in sweep.cells]
     return dataclasses.replace(sweep, cells=changed)
+
+
+def select(sweep: Sweep, index: int | Iterable[int] | None, only: str | None) -> list[int]:
+    """The numbers of the cells that are among `index`, and whose names match the glob `only`."""
+    numbers = every = range(len(sweep.cells))
+    if index is not None:
+        numbers = sorted(set(index)) if isinstance(index, Iterable) else [index]  # type: ignore[assignment]
+    if wrong := [number for number in numbers if number not in every]:
+        raise UserError(f"--index must be from 0 to {len(every) - 1}, not {wrong[-1]}")
+    names = {number: sweep.cells[number].name for number in numbers}
+    chosen = [n for n, name in names.items() if only is None or fnmatch.fnmatchcase(name, only)]
+    if every and not chosen:
+        example = f"; the names are like {next(iter(names.values()))}" if names else ""
+        raise UserError(f"--index and --only={only or '*'} select no cell{example}")
+    return chosen
 
 
 def validate(sweep: Sweep) -> None:

@@ -8,15 +8,19 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from ml_collections import ConfigDict
+
+from igsm import evaluator
 from igsm.data.rows import check_context
-from igsm.evaluator import check_sets
+from igsm.evaluation.accuracy import monitor_rows
 from igsm.runs.config import from_stored
+from igsm.runs.hardware import Hardware, hardware_of
 from igsm.runs.mesh import make_mesh
 from igsm.runs.runtime import on_main
 from igsm.runs.settings import problem_set
 from igsm.sweep.grid import Cell, blaming
 from igsm.sweep.stages import Stage
-from igsm.training.start import check_devices
+from igsm.training.memory import held_between_steps, splits_that_fit
 
 
 def stage(cells: Sequence[Cell], tasks: Sequence[str], file: Path) -> Stage:
@@ -25,12 +29,20 @@ def stage(cells: Sequence[Cell], tasks: Sequence[str], file: Path) -> Stage:
     return Stage("check", ["sweep", f"--preflight={file}"])
 
 
+def check_memory(config: ConfigDict, tasks: Sequence[str], hardware: Hardware) -> None:
+    """Raises UserError if any stage of a cell cannot be split to suit these devices."""
+    splits_that_fit(config, hardware)
+    if config.train.eval_every:
+        monitor_rows(config, hardware, held_between_steps(config, hardware))
+    evaluator.check_memory(config, tasks, hardware)
+
+
 def check(file: Path) -> None:
     """Raises UserError for the first cell that cannot run here. All processes must call it."""
     wanted, context_once = json.loads(file.read_text()), functools.cache(check_context)
     for name, stored in wanted["configs"].items():
         config = from_stored(stored)
         with blaming(name):
-            check_devices(config, make_mesh(config.mesh.fsdp))
+            check_memory(config, wanted["tasks"], hardware_of(config, make_mesh(config.mesh.fsdp)))
             on_main(functools.partial(context_once, problem_set(config), config.data.context))
-            on_main(functools.partial(check_sets, config, wanted["tasks"]))
+            on_main(functools.partial(evaluator.check_sets, config, wanted["tasks"]))

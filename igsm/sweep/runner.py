@@ -8,7 +8,7 @@ import os
 import queue
 import signal
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from igsm.runs.run import Run
 from igsm.runs.runtime import Cluster, exchange, is_main_process, on_main, together
 from igsm.sweep import peers, preflight
 from igsm.sweep.children import Launcher, Slot
-from igsm.sweep.grid import Cell, Sweep, blaming, validate
+from igsm.sweep.grid import Cell, Sweep, blaming, select, validate
 from igsm.sweep.stages import Stage, plan, stages
 from igsm.training import signals
 
@@ -38,30 +38,25 @@ class Summary(NamedTuple):
     signal: int  # that stopped the sweep, or 0
 
 
-def select(sweep: Sweep, index: int | None) -> Sequence[Cell]:
-    if index is None:
-        return sweep.cells
-    if not 0 <= index < len(sweep.cells):
-        raise UserError(f"--index must be from 0 to {len(sweep.cells) - 1}, not {index}")
-    return [sweep.cells[index]]
-
-
 def run_sweep(
     sweep: Sweep,
     workdir: epath.PathLike,
     *,
-    index: int | None = None,
+    index: int | Iterable[int] | None = None,
     slots: Sequence[Slot] = (),
     cluster: Cluster = Cluster(),  # noqa: B008 - frozen
+    only: str | None = None,
 ) -> Summary:
-    """Starts or resumes the sweep in `workdir`, or only its cell number `index`.
+    """Starts or resumes the sweep in `workdir`, or the cells that `index` and `only` select.
 
     One cell runs in each of `slots`, or else one at a time on all devices. This process leaves the
     devices alone. Failures, SIGTERM and Ctrl-C raise nothing, so look at the summary.
     """
     validate(sweep)
     _check_slots(slots, cluster)
-    runner = _Runner(sweep, files.resolve(workdir), select(sweep, index), Launcher(cluster))
+    chosen = [sweep.cells[number] for number in select(sweep, index, only)]
+    launcher = Launcher(cluster, side_by_side=max(1, len(slots)))
+    runner = _Runner(sweep, files.resolve(workdir), chosen, launcher)
     with peers.joined(cluster), signals.handled(runner.launcher.request_stop):
         return runner.run(slots or [Slot()])
 

@@ -7,11 +7,12 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from igsm.runs.config import flatten, matters
-from igsm.runs.results import fingerprint
+from igsm.runs.hashes import config_values, fingerprint
 from igsm.runs.run import Run
 from ml_collections_configs import base
 
 _EVALUATION = ("eval.", "probe.")
+_MEMORY = ("mesh.fit_memory", "mesh.memory_gib")
 
 
 class Stage(NamedTuple):
@@ -22,7 +23,7 @@ class Stage(NamedTuple):
 def plan(config: ConfigDict, tasks: Sequence[str]) -> str:
     """A hash of all that decides a cell's results."""
     keys = (*_EVALUATION, "train.stop_at")
-    values = flatten(config).items()
+    values = config_values(config).items()
     deciding = {key: value for key, value in values if matters(key) or key.startswith(keys)}
     return fingerprint({**deciding, "tasks": sorted(tasks)})
 
@@ -45,6 +46,7 @@ def stages(config: ConfigDict, tasks: Sequence[str], path: epath.Path) -> list[S
     changed = {key: value for key, value in values.items() if value != defaults.get(key)}
     # All of them, since a trained run's config.json keeps the values that it started with.
     evaluation = {key: value for key, value in values.items() if key.startswith(_EVALUATION)}
+    evaluation |= {key: value for key, value in changed.items() if key in _MEMORY}
     todo = []
     if max(Run(path, config).steps(), default=0) < last_step(config):
         todo.append(Stage("train", ["train", workdir, "--config=base", *_flags(changed)]))

@@ -20,6 +20,17 @@ from igsm.runs.settings import ROW_LIMIT, problem_set
 CPU_ROWS_PER_CALL, ACCELERATOR_ROWS_PER_CALL = 1024, 16_384
 
 
+def rows_per_call(platform: str, share: int) -> int:
+    """On each device: those of a whole number of steps, of `share` rows each."""
+    rows = CPU_ROWS_PER_CALL if platform == "cpu" else ACCELERATOR_ROWS_PER_CALL
+    return math.ceil(rows / share) * share
+
+
+def source_of(config: ConfigDict) -> Source:
+    """The stream of the run's rows, as NumPy arrays."""
+    return jax.tree.map(np.asarray, Source.create(problem_set(config), config.seed, stream="rows"))
+
+
 def row_order(config: ConfigDict) -> grain.MapDataset[int]:
     """The index of each row in turn, of a fixed set that is shuffled anew each epoch."""
     return grain.MapDataset.range(config.data.rows).shuffle(seed=config.seed).repeat()
@@ -65,11 +76,9 @@ class Batches:
         self._mesh, self._context = mesh, config.data.context
         self._order = row_order(config) if config.data.rows else None
         self._share = config.train.batch_size // mesh.size
-        on_cpu = mesh.devices.flat[0].platform == "cpu"
-        rows = CPU_ROWS_PER_CALL if on_cpu else ACCELERATOR_ROWS_PER_CALL
-        self.steps_per_call = math.ceil(rows / self._share)
-        source = Source.create(problem_set(config), config.seed, stream="rows")
-        self._source = place(jax.tree.map(np.asarray, source), replicated(mesh))
+        rows = rows_per_call(mesh.devices.flat[0].platform, self._share)
+        self.steps_per_call = rows // self._share
+        self._source = place(source_of(config), replicated(mesh))
         self._parts = place(list(np.arange(self.steps_per_call, dtype=np.int32)), replicated(mesh))
         self._made: tuple[int, Rows] | None = None
 

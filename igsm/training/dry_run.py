@@ -1,4 +1,4 @@
-"""What a run would cost, from shapes and the compiler's plan. No weight is allocated."""
+"""What a run would take, in memory and in time. No weight is allocated."""
 
 import math
 from typing import Any
@@ -7,10 +7,15 @@ import jax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
+from igsm.runs.hardware import ASSUMED_SHARE_OF_PEAK, Hardware, hardware_of, plan_standing
+from igsm.runs.memory import compiled_bytes, gibibytes
 from igsm.runs.settings import model_config, training_flops, training_tokens, validate
-from igsm.training.start import check_devices
+from igsm.training import memory
+from igsm.training.compiling import compile_step
+from igsm.training.memory import Split
 from igsm.training.state import state_shapes
-from igsm.training.step import trace_step
+
+Report = dict[str, str]  # lines, by their headings
 
 
 def bytes_per_device(shapes: Any) -> int:
@@ -20,30 +25,68 @@ def bytes_per_device(shapes: Any) -> int:
     )
 
 
-def dry_run(config: ConfigDict, mesh: Mesh) -> dict[str, str]:
-    """The lines of the report, by their headings."""
+def dry_run(config: ConfigDict, mesh: Mesh, rate: float | None = None) -> Report:
+    """For the devices that are here, whose compiler has the last word."""
     validate(config)
-    check_devices(config, mesh)
-    model, train, state = model_config(config), config.train, state_shapes(config, mesh)
-    device, tokens, flops = mesh.devices.flat[0], training_tokens(config), training_flops(config)
-    plan = trace_step(config, mesh).lower().compile().memory_analysis()
-    weights, optimizer = bytes_per_device(state.model), bytes_per_device(state.optimizer)
-    report = {
+    hardware = hardware_of(config, mesh)
+    if hardware.platform == "cpu" and not config.mesh.memory_gib:
+        # Simulated devices stand in for real ones, which would not share one memory.
+        hardware = hardware._replace(memory=hardware.memory * len(mesh.local_devices))
+    split, step = compile_step(config, mesh, hardware)
+    state, work = state_shapes(config, mesh), step.memory_analysis()
+    sizes = {
+        "weights per device": _mebibytes(bytes_per_device(state.model)),
+        "optimizer per device": _mebibytes(bytes_per_device(state.optimizer)),
+    }
+    if work is not None:
+        compiled = f"{_mebibytes(work.temp_size_in_bytes)}, as compiled for {hardware.platform}"
+        sizes["step's work per device"] = compiled
+    total = compiled_bytes(step) + memory.generator_bytes(config, hardware)
+    sizes["memory per device"] = f"{gibibytes(total)}, of {gibibytes(hardware.memory)}"
+    return _work(config, hardware, split) | sizes | _time(config, hardware, split, rate)
+
+
+def dry_run_for(config: ConfigDict, hardware: Hardware, rate: float | None = None) -> Report:
+    """For devices that need not be here. Nothing is compiled."""
+    validate(config)
+    split = memory.splits_that_fit(config, hardware)[0]
+    total = gibibytes(memory.device_bytes(config, hardware, split))
+    sizes = {
+        "memory per device": f"{total}, of {gibibytes(hardware.memory)}",
+        "memory formula": plan_standing(hardware),
+    }
+    return _work(config, hardware, split) | sizes | _time(config, hardware, split, rate)
+
+
+def _work(config: ConfigDict, hardware: Hardware, split: Split) -> Report:
+    model, train, fsdp = model_config(config), config.train, config.mesh.fsdp
+    tokens, flops, devices = training_tokens(config), training_flops(config), hardware.devices
+    return {
         "model": f"{model.layers} layers, {model.heads} heads, width {model.width}, {model.dtype}",
         "parameters": f"{model.parameters():,} ({model.parameters(False):,} outside embeddings)",
         "tokens": f"{tokens:,} ({tokens // train.steps:,} a step)",
         "FLOPs": f"{flops:.3g} ({flops / train.steps:.3g} a step)",
-        "mesh": f"{mesh.size} {device.device_kind}: data {mesh.shape['data']} x "
-        f"fsdp {mesh.shape['fsdp']}",
-        "rows per device": f"{train.batch_size // mesh.size} in {train.microbatches} part(s)",
-        "weights per device": _mebibytes(weights),
-        "optimizer per device": _mebibytes(optimizer),
+        "mesh": f"{devices} {hardware.name}: data {devices // fsdp} x fsdp {fsdp}",
+        "rows per device": f"{train.batch_size // devices} in {split.microbatches} part(s)",
+        "microbatches": str(split.microbatches),
+        "remat": str(split.remat).lower(),
     }
-    if plan is not None:
-        work = plan.temp_size_in_bytes
-        report["step's work per device"] = f"{_mebibytes(work)}, as compiled for {device.platform}"
-        report["memory per device"] = _mebibytes(weights + optimizer + work)
-    return report
+
+
+def _time(config: ConfigDict, hardware: Hardware, split: Split, rate: float | None) -> Report:
+    if rate:
+        assumed = f"{rate:.3g} FLOP/s a device, from --rate"
+    elif hardware.peak_flops:
+        rate = ASSUMED_SHARE_OF_PEAK * hardware.peak_flops
+        assumed = f"{rate:.3g} FLOP/s a device, {ASSUMED_SHARE_OF_PEAK:.0%} of its peak (--rate)"
+    else:
+        return {"rate assumed": "none; for the time, give --rate or --device"}
+    hours = split.extra_work * training_flops(config) / rate / 3600
+    return {
+        "wall-clock time": f"{hours / hardware.devices:,.2f} hours",
+        "device-hours": f"{hours:,.2f}",
+        "rate assumed": assumed,
+    }
 
 
 def _mebibytes(size: int) -> str:

@@ -1,13 +1,11 @@
 """Trains a run to its end, from wherever it stands."""
 
-import concurrent.futures
 import contextlib
 import enum
 import logging
 import math
 import signal
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -19,6 +17,7 @@ from igsm.data.rows import check_context
 from igsm.errors import UserError
 from igsm.runs import files
 from igsm.runs.checkpoints import Saver
+from igsm.runs.hardware import Hardware, hardware_of
 from igsm.runs.lease import Lease
 from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated
 from igsm.runs.run import Run
@@ -26,16 +25,16 @@ from igsm.runs.runtime import exchange, is_main_process, on_main, together
 from igsm.runs.settings import model_config, problem_set, validate
 from igsm.training import signals
 from igsm.training.batches import Batches
+from igsm.training.compiling import compile_step, describe
+from igsm.training.memory import splits_that_fit
 from igsm.training.progress import Progress
 from igsm.training.start import (
-    check_devices,
     find_source,
     first_model,
     record_start,
     step_to_resume,
 )
-from igsm.training.state import State, first_state, restore_state
-from igsm.training.step import trace_step
+from igsm.training.state import State, first_state, restore_state, state_shapes
 from models import Transformer
 
 logger = logging.getLogger(__name__)
@@ -71,7 +70,7 @@ def train(
     if len(set(exchange(config.to_json()))) > 1:
         raise UserError("the processes have different configs; give all of them the same flags")
     mesh = mesh or make_mesh(config.mesh.fsdp)
-    check_devices(config, mesh)
+    hardware = hardware_of(config, mesh)
 
     saved = on_main(lambda: step_to_resume(run))
     if saved is not None and saved >= _last_step(config):
@@ -79,6 +78,7 @@ def train(
         outcome = _outcome(config, saved, request=0)
         logger.info("%s is already %s, at step %d", run.path, outcome.value, saved)
         return outcome
+    splits_that_fit(config, hardware)  # raises before any work if there is none
     if saved is None and config.train.init_from:
         find_source(config)
     on_main(lambda: _check_new_run(run))
@@ -94,7 +94,7 @@ def train(
         else:
             state = restore_state(run, mesh, saved)
         on_main(lambda: record_start(run, mesh, saved or 0))
-        outcome, step = _Loop(run, mesh, state, saved, lease, monitor).run()
+        outcome, step = _Loop(run, mesh, state, saved, lease, monitor).run(hardware)
     logger.info("%s at step %d, saved in %s", outcome.value.capitalize(), step, run.path)
     return outcome
 
@@ -133,7 +133,7 @@ class _Loop:
         self._request = 0  # what all processes know that one of them has received
         self._progress: Progress | None = None
 
-    def run(self) -> tuple[Outcome, int]:
+    def run(self, hardware: Hardware) -> tuple[Outcome, int]:
         config, mesh, last = self._run.config, self._mesh, _last_step(self._run.config)
         logger.info(
             "%s %s parameters on %d %s device(s), from step %d; compiling",
@@ -144,9 +144,11 @@ class _Loop:
             self._step,
         )
         batches = Batches(config, mesh)
-        _, advance = _compile(batches.trace(), trace_step(config, mesh))
-        # One process may have had them cached, and a collective waits only so long for the rest.
-        exchange(None)
+        split, advance = compile_step(config, mesh, hardware, beside=batches.trace())
+        logger.info("%s", describe(config, hardware, split))
+        if split.remat != config.model.remat:  # a model carries its options with it
+            structure = jax.tree.structure(state_shapes(split.applied(config), mesh))
+            self._state = jax.tree.unflatten(structure, jax.tree.leaves(self._state))
         with contextlib.ExitStack() as stack:
             stack.enter_context(signals.handled(self._note_signal))
             self._saver = Saver(self._run.checkpoints, config)
@@ -219,10 +221,3 @@ class _Loop:
 
     def _note_signal(self, number: int) -> None:
         self._signal = max(self._signal, number)
-
-
-def _compile(*programs: jax.stages.Traced) -> list[Any]:
-    """Compiles side by side, and off the main thread, which stays free to receive signals."""
-    with concurrent.futures.ThreadPoolExecutor() as threads:
-        compiling = [threads.submit(program.lower().compile) for program in programs]
-        return [future.result() for future in compiling]

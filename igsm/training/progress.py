@@ -9,6 +9,7 @@ import jax
 from jax.sharding import Mesh
 from tqdm import tqdm
 
+from igsm.runs.hardware import peak_flops
 from igsm.runs.metrics import MetricsLog
 from igsm.runs.run import Run
 from igsm.runs.settings import model_config
@@ -18,25 +19,6 @@ logger = logging.getLogger(__name__)
 _PROFILED_STEPS = 5
 _SECONDS_BETWEEN_LINES = 30.0  # where there is no terminal to redraw a bar on
 
-# The makers' dense bfloat16 FLOP/s. The first entry that occurs in the device's name applies.
-_PEAK_FLOPS = {
-    "TPU v4": 275e12,
-    "TPU v5 lite": 197e12,
-    "TPU v5e": 197e12,
-    "TPU v5": 459e12,
-    "TPU v6": 918e12,
-    "A100": 312e12,
-    "H100 PCIe": 756e12,
-    "H100 NVL": 835e12,
-    "H200 NVL": 835e12,
-    "H100": 989e12,
-    "H200": 989e12,
-}
-
-
-def peak_flops(device_kind: str) -> float | None:
-    return next((peak for name, peak in _PEAK_FLOPS.items() if name in device_kind), None)
-
 
 class Progress:
     """Only the main process has one."""
@@ -45,7 +27,7 @@ class Progress:
         config = run.config
         self._run, self._log = run, MetricsLog(run.path, step)
         self._tokens_per_step = config.train.batch_size * config.data.context
-        peak = config.train.peak_flops or peak_flops(mesh.devices.flat[0].device_kind)
+        peak = peak_flops(config, mesh.devices.flat[0].device_kind)
         flops = model_config(config).flops_per_token(config.data.context)
         self._peak_tokens_per_second = peak * mesh.size / flops if peak else None
         self._logged_step, self._logged_at = step, time.perf_counter()

@@ -18,29 +18,8 @@ from igsm.runs.runtime import on_main
 from igsm.runs.settings import model_config, problem_set
 from igsm.runs.weights import model_shapes, random_model
 from models import Transformer
-from models.attention import choose_kernel
 
 _PACKAGES = ("igsm", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
-
-
-def check_devices(config: ConfigDict, mesh: Mesh) -> None:
-    """Raises UserError if the batch or the attention kernel does not suit these devices."""
-    batch, parts = config.train.batch_size, config.train.microbatches
-    unit = mesh.size * parts
-    if batch % unit:
-        below = max(batch // unit, 1) * unit
-        split = f"{mesh.size} devices" + (f" times {parts} microbatches" if parts > 1 else "")
-        raise UserError(
-            f"train.batch_size={batch} does not divide among {split}; "
-            f"use a multiple of {unit}, such as {below} or {below + unit}"
-        )
-    model, device = config.model, mesh.devices.flat[0]
-    usable = choose_kernel(device, config.data.context, model.head_dim, model.dtype)
-    if model.attention not in ("auto", "plain", usable):
-        raise UserError(
-            f"model.attention={model.attention} cannot run this model on {device.device_kind}; "
-            f"use auto, which picks {usable}"
-        )
 
 
 def step_to_resume(run: Run) -> int | None:
@@ -99,7 +78,7 @@ def record_start(run: Run, mesh: Mesh, step: int) -> None:
     start = {
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "step": step,
-        "versions": {"python": platform.python_version(), **{p: _version(p) for p in _PACKAGES}},
+        "versions": library_versions(),
         "platform": device.platform,
         "device_kind": device.device_kind,
         "devices": mesh.size,
@@ -109,6 +88,10 @@ def record_start(run: Run, mesh: Mesh, step: int) -> None:
     path = run.path / "starts.jsonl"
     earlier = path.read_text() if path.exists() else ""
     files.write_atomically(path, earlier + json.dumps(start) + "\n")
+
+
+def library_versions() -> dict[str, str | None]:
+    return {"python": platform.python_version(), **{name: _version(name) for name in _PACKAGES}}
 
 
 def _meaning_of_weights(config: ConfigDict) -> dict[str, object]:

@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,10 +9,15 @@ from scipy import stats
 from igsm import evaluator
 from igsm.cli.main import main
 from igsm.data import ProblemSet, Vocabulary, generate
+from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.intervals import wilson
+from igsm.evaluation.memory import rows_to_decode
 from igsm.evaluation.solving import Solver
+from igsm.evaluation.subject import draw
 from igsm.evaluation.typed import read_typed
 from igsm.evaluator import evaluate, evaluate_each
+from igsm.runs.config import load_config
+from igsm.runs.hardware import named_hardware
 from igsm.runs.results import read_lines
 from igsm.runs.run import Run
 from tests.support import SMALL_WORLD
@@ -123,3 +129,20 @@ def test_a_mistake_gets_one_line_before_any_work(workdir, command, cause, capsys
     assert main([*command.split(), f"--workdir={workdir}"]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line and not (workdir / "eval").exists()
+
+
+@pytest.mark.parametrize("devices", [1, 48, 256])
+def test_every_device_of_a_pod_gets_problems(monkeypatch, devices):
+    batches = []
+
+    def reply(self, prompts):
+        batches.append(len(prompts) / (self.rows_per_device * devices))
+        return [np.r_[prompt, WORDS.end] for prompt in prompts]
+
+    monkeypatch.setattr(Solver, "continued", reply)
+    config = load_config("smoke", {"eval.rows_per_device": 32})
+    rows = rows_to_decode(config, named_hardware(config, "v5e", devices), Decoder(), 2048)
+    solving = Solver(None, SimpleNamespace(size=devices), SMALL_WORLD, 128, rows)
+    solved = list(solving.solve_chunks(draw(config, TEST_SET, 2048)))
+    assert [each.record["index"] for _, own in solved for each in own] == list(range(2048))
+    assert [len(own) for _, own in solved] == [1024, 1024] and min(batches) >= 1

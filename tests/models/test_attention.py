@@ -39,6 +39,7 @@ def test_kernel_on_a_mesh_matches_the_library_forward_and_backward(kernel, monke
     ("platform", "capability", "length", "head_dim", "dtype", "kernel"),
     [
         ("tpu", None, 768, 64, "bfloat16", "splash"),
+        ("tpu", None, 768, 64, "float32", "plain"),
         ("tpu", None, 100, 64, "bfloat16", "plain"),
         ("tpu", None, 768, 16, "bfloat16", "plain"),
         ("gpu", "9.0", 1024, 64, "bfloat16", "cudnn"),

@@ -9,11 +9,9 @@ import pytest
 from igsm.checking import parse_problem
 from igsm.cli.main import main
 from igsm.data import Vocabulary
-from igsm.data.records import records_of
 from igsm.errors import UserError
 from igsm.evaluation.settings import plain_set
 from igsm.evaluation.solving import Solver
-from igsm.evaluation.subject import Subject
 from igsm.evaluator import evaluate
 from igsm.probing import Probe, linear, vprobe
 from igsm.probing.features import features
@@ -21,25 +19,10 @@ from igsm.probing.layers import read_out_layers
 from igsm.probing.panel import Panel, Scores
 from igsm.probing.queries import Among
 from igsm.probing.scoring import Tally
-from igsm.probing.store import Store
-from igsm.probing.tasks import paper_probes
-from igsm.runs.config import load_config
-from igsm.runs.mesh import make_mesh
 from igsm.runs.results import read_lines
-from igsm.runs.run import Checkpoint, Run
-from igsm.runs.weights import random_model
-from tests.support import ROOT, SMALL_WORLD
+from tests.support import ROOT, SMALL_WORLD, subject_of
 
 WORDS = Vocabulary(SMALL_WORLD)
-
-
-def subject_of(workdir, devices=4, **overrides):
-    config = load_config(
-        "smoke", {key.replace("__", "."): value for key, value in overrides.items()}
-    )
-    mesh = make_mesh(1, jax.devices()[:devices])
-    run = Run(Run.open(workdir).path, config)
-    return Subject(run, config, mesh, Checkpoint(20, "id", random_model(config, mesh)))
 
 
 def shuffled(facts, query):
@@ -67,32 +50,6 @@ def test_a_planted_label_is_read_from_its_layer_on_and_noise_is_not(workdir, mon
     assert before["majority"] == pytest.approx(0.7, abs=0.04)
     assert before["value"] == pytest.approx(before["majority"], abs=0.015)
     assert min(line["value"] for line in after) > 0.99
-
-
-@pytest.mark.slow
-def test_an_interrupted_probe_resumes_to_the_same_weights_and_spares_the_model(
-    workdir, monkeypatch
-):
-    subject, nece = subject_of(workdir, probe__checkpoint_every=2), paper_probes(7)["nece"]
-    model = subject.checkpoint.model
-    before = jax.tree.map(np.array, model)
-    unbroken = vprobe.fit(subject, model, nece, 2, Store(subject, {"run": 1}))
-    real, steps = vprobe.train_step, []
-
-    def counted(*arguments):
-        steps.append(1)
-        if len(steps) == 4:
-            raise KeyboardInterrupt
-        return real(*arguments)
-
-    monkeypatch.setattr(vprobe, "train_step", counted)
-    with pytest.raises(KeyboardInterrupt):
-        vprobe.fit(subject, model, nece, 2, Store(subject, {"run": 2}))
-    for _ in range(2):
-        resumed = vprobe.fit(subject, model, nece, 2, Store(subject, {"run": 2}))
-        assert len(steps) == 4 + 2
-    assert np.abs(unbroken.update.down_VR).max() > 0
-    jax.tree.map(np.testing.assert_array_equal, (resumed, model), (unbroken, before))
 
 
 def test_the_command_runs_every_task_and_no_probe_serves_another_checkpoint(workdir, capsys):
@@ -159,8 +116,8 @@ def test_mistakes_are_probed_where_the_model_made_them(workdir, monkeypatch):
         text = f"{prompt}<solution> {solution}<answer> {record['answer']}<end>"
         return len(WORDS.encode(prompt)) + 1, np.array(WORDS.encode(text))
 
-    def solve_chunk(self, chunk):
-        return [self._grade(record, *reply(record)) for record in records_of(SMALL_WORLD, chunk)]
+    def solve(self, records, prompts):
+        return [self._grade(record, *reply(record)) for record in records]
 
     def add(self, samples, real=Scores.add):
         texts = seen.setdefault(self._panel.probes[0].name, [])
@@ -172,7 +129,7 @@ def test_mistakes_are_probed_where_the_model_made_them(workdir, monkeypatch):
             )
         real(self, samples)
 
-    monkeypatch.setattr(Solver, "solve_chunk", solve_chunk)
+    monkeypatch.setattr(Solver, "solve", solve)
     monkeypatch.setattr(Scores, "add", add)
     lines = evaluate(workdir, ["mistakes"])["mistakes"]
     assert {name: seen[name][0] for name in expected} == expected

@@ -68,3 +68,41 @@ def test_trainer_that_lost_the_lease_stops_and_leaves_it(path):
         first.confirm()
     first.release()
     assert path.read_text() == taken
+
+
+def cut_short(monkeypatch, path, reads):
+    """As a bucket gives a file that is replaced by a longer one while it is read."""
+    real, left = type(path).read_bytes, iter(range(reads))
+    monkeypatch.setattr(
+        type(path),
+        "read_bytes",
+        lambda self: real(self)[: None if next(left, None) is None else -1],
+    )
+
+
+@pytest.mark.parametrize("reads", [1, 100])
+def test_a_read_that_is_cut_short_is_no_takeover(path, monkeypatch, reads):
+    held = Lease(path)
+    cut_short(monkeypatch, path, reads)
+    held.confirm()
+    held.release()
+    assert not path.exists()
+
+
+def test_a_read_that_is_cut_short_does_not_free_the_lease(path, monkeypatch):
+    held = Lease(path)
+    cut_short(monkeypatch, path, 2)
+    assert is_held(path)
+    cut_short(monkeypatch, path, 2)
+    with pytest.raises(UserError, match="in use by a live trainer"):
+        Lease(path)
+    held.release()
+
+
+def test_a_takeover_is_seen_through_a_read_that_is_cut_short(path, monkeypatch):
+    held = Lease(path)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"token": "another"}))
+    cut_short(monkeypatch, path, 2)
+    with pytest.raises(UserError, match="taken over"):
+        held.confirm()
+    held.release()

@@ -31,6 +31,7 @@ def wait_for(condition):
 
 call = {"cell": run.name, "command": command, "flags": flags, "pid": os.getpid()}
 call["gpus"] = os.environ.get("CUDA_VISIBLE_DEVICES")
+call["share"] = float(os.environ["IGSM_HOST_SHARE"])
 with (control / "calls").open("a") as calls:
     calls.write(json.dumps(call) + "\n")
 if command == "train":

@@ -1,7 +1,9 @@
 """Grids, shapes, costs, and the flags that carry a config to a child."""
 
 import csv
+import fnmatch
 import importlib.resources
+import re
 
 import jax
 import pytest
@@ -12,6 +14,7 @@ from igsm.errors import UserError
 from igsm.report.models import SHAPE_KEYS
 from igsm.runs.config import differences, load_config
 from igsm.runs.files import resolve
+from igsm.runs.hardware import named_hardware
 from igsm.runs.mesh import make_mesh
 from igsm.runs.runtime import Cluster
 from igsm.runs.settings import model_config
@@ -92,15 +95,15 @@ def test_the_check_on_the_devices_names_the_cell(tmp_path):
 def test_costs_agree_with_the_rules_of_thumb():
     config, weights, tokens = load_config("med"), 12 * 12 * 768**2, 100_000 * 512 * 768
     alone, probed = cost(config, ["accuracy"]), cost(config, ["probes"])
-    assert (alone.tokens, alone.probing_flops, probed.decoding_flops) == (tokens, 0, 0)
+    assert (alone.tokens, alone.probing.flops, probed.decoding.flops) == (tokens, 0, 0)
     assert alone.training_flops == pytest.approx(
         tokens * (6 * weights + 12 * 12 * 768**2), rel=0.03
     )
     # 7 sets of 4,096 solutions of about 300 tokens, once greedy and once with 4 beams.
-    assert 1 < alone.decoding_flops / (7 * 4096 * 300 * 5 * 2 * weights) < 2.5
+    assert 1 < alone.decoding.flops / (7 * 4096 * 300 * 5 * 2 * weights) < 2.5
     # 6 probes on 2 models, for 100,000 steps of 26 problems of about 400 tokens.
-    assert 1 < probed.probing_flops / (6 * 2 * 100_000 * 26 * 400 * 4 * weights) < 1.5
-    assert cost(config, ["probes", "mistakes"]).probing_flops == pytest.approx(probed.probing_flops)
+    assert 1 < probed.probing.flops / (6 * 2 * 100_000 * 26 * 400 * 4 * weights) < 1.5
+    assert cost(config, ["probes", "mistakes"]).probing == pytest.approx(probed.probing)
 
 
 def test_a_dry_run_lists_every_cell_and_the_gpu_sweep_takes_about_20_minutes(capsys):
@@ -108,3 +111,20 @@ def test_a_dry_run_lists_every_cell_and_the_gpu_sweep_takes_about_20_minutes(cap
     _, _, *rows, total, _, rates = capsys.readouterr().out.splitlines()
     assert [row.split()[1] for row in rows] == [c.name for c in load_sweep("depth_width:gpu").cells]
     assert 15 < 60 * float(total.split()[-1]) < 25 and "5e+13 FLOP/s" in rates
+
+
+def test_devices_that_wait_for_a_round_of_probes_are_paid_for():
+    config = load_config("med", {"probe.names": "nece"})
+    alone, on_eight = (cost(config, ["probes"], named_hardware(config, "h100", n)) for n in (1, 8))
+    assert on_eight.probing.flops == pytest.approx(4 * alone.probing.flops)  # 2 probes, 8 devices
+
+
+def test_the_weekend_sweep_is_a_part_of_the_papers_and_takes_two_days_on_a_node(capsys):
+    paper, weekend = (dict(load_sweep(f"depth_width:{x}").cells) for x in ("paper", "weekend"))
+    assert list(weekend) == [name for name in paper if fnmatch.fnmatch(name, "med_pq_*_seed=0")]
+    assert not any(differences(config, paper[name]) for name, config in weekend.items())
+    flags = ["--config=depth_width:weekend", "--dry-run", "--device=h100", "--devices=8"]
+    assert main(["sweep", *flags]) == 0
+    printed = capsys.readouterr().out
+    hours = float(re.search(r"wall-clock time is ([\d.]+) hours", printed)[1])
+    assert 40 < hours < 56 and "microbatches  memory per device" in printed

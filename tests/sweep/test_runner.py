@@ -118,9 +118,23 @@ def test_a_signal_stops_the_sweep_and_leaves_its_cell_unfinished(bench, stage, a
     assert bench.stages()[0] == f"{CELLS[1]}.{stage}"
 
 
-def test_an_index_runs_one_cell(bench):
-    assert bench.command("--index=2") == 0
-    assert bench.states() == ["waiting", "waiting", "finished", "waiting"]
+@pytest.mark.parametrize(
+    ("flags", "chosen"),
+    [
+        ("--index=2", [2]),
+        ("--index=3,0-1,1", [0, 1, 3]),
+        ("--only=*seed=1", [1, 3]),
+        ("--only=1-layers* --index=0-2", [2]),
+    ],
+)
+def test_an_index_or_a_glob_selects_cells(bench, flags, chosen):
+    assert bench.command(*flags.split()) == 0
+    assert bench.states() == ["finished" if n in chosen else "waiting" for n in range(4)]
+
+
+def test_the_memory_keys_reach_every_stage(bench):
+    bench.run(overrides={"mesh.memory_gib": 3})
+    assert [call["flags"]["config.mesh.memory_gib"] for call in bench.calls()[1:]] == ["3.0"] * 2
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
@@ -131,7 +145,9 @@ def test_cells_run_side_by_side_on_their_own_devices_and_cores(bench):
     slots = {"0,1": Slot(("0", "1"), (cores[0],)), "2,3": Slot(("2", "3"), (cores[-1],))}
     summary = bench.run(seeds=(0, 1, 2), slots=list(slots.values()))
     assert list(summary.states.values()) == ["finished"] * 3
-    gpus = {call["cell"]: call["gpus"] for call in bench.calls()}
+    calls = bench.calls()
+    assert {call["share"] for call in calls} == {0.5}
+    gpus = {call["cell"]: call["gpus"] for call in calls}
     assert {gpus["seed=0"], gpus["seed=1"]} == set(slots)
     for cell in ("seed=0", "seed=1"):
         used = json.loads((bench.workdir / cell / "cores.json").read_text())
@@ -168,6 +184,13 @@ def test_a_changed_cell_is_refused_before_any_starts(bench):
     ("flags", "message"),
     [
         ("--index=4", "from 0 to 3"),
+        ("--index=0-9", "from 0 to 3, not 9"),
+        ("--index=2-1", "--index"),
+        ("--only=3-layers*", "select no cell; the names are like 2-layers_seed=0"),
+        ("--device=h100", "--device is for --dry-run"),
+        ("--dry-run --devices=8", "needs --device"),
+        ("--dry-run --device=v5e --devices=3", "does not divide among 3 devices"),
+        ("--dry-run --device=v5e --config.mesh.memory_gib=0.001", "does not fit in memory"),
         ("--config.seed=5", "would train the same model"),
         ("--config.probe.layers=2", "cell 1-layers_seed=0: no layer 2"),
         ("--config.train.step=2", "did you mean 'train.steps'"),

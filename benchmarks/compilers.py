@@ -1,0 +1,34 @@
+"""Devices to compile for, which need not be here.
+
+`tpu` and `cuda` need their extras. Set JAX_PLATFORMS=cpu and TPU_SKIP_MDS_QUERY=1, or the TPU's
+library looks for a cloud's metadata server.
+"""
+
+from typing import Any
+
+import jax
+from jax.experimental import topologies
+
+PLATFORMS = ("cpu", "tpu", "cuda")
+
+_H100 = """
+gpu_device_info {
+  cuda_compute_capability { major: 9 }
+  core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98
+  threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: 2048
+  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+  shared_memory_per_block: 49152 shared_memory_per_block_optin: 232448
+  shared_memory_per_core: 233472 registers_per_core_limit: 65536 registers_per_block_limit: 65536
+  memory_bandwidth: 3352320000000 l2_cache_size: 52428800 device_memory_size: 85899345920
+}
+platform_name: "CUDA"
+"""
+
+
+def devices_of(platform: str) -> list[Any]:
+    """This host's CPU devices, four of a TPU v5e, or eight H100s."""
+    if platform == "cpu":
+        return jax.devices("cpu")
+    if platform == "tpu":
+        return topologies.get_topology_desc("v5e:2x2", "tpu").devices
+    return topologies.get_topology_desc("", "cuda", target_config=_H100, topology="1x1x8").devices

@@ -1,0 +1,40 @@
+"""The memory plan of decoding: how many problems a device takes at once."""
+
+import math
+
+from ml_collections import ConfigDict
+
+from igsm.evaluation.decoding import PREFILL_TOKENS, Decoder
+from igsm.runs import memory
+from igsm.runs.hardware import Hardware
+from igsm.runs.settings import model_config
+
+
+def rows_to_decode(
+    config: ConfigDict, hardware: Hardware, decoder: Decoder, problems: int, held: float = 0
+) -> int:
+    """At most `eval.rows_per_device`, and no more than spreads `problems` over all devices.
+
+    `held` is the bytes that other work keeps on each device meanwhile.
+    """
+    most = min(config.eval.rows_per_device, math.ceil(problems / hardware.devices))
+    return memory.first_that_fits(
+        config,
+        hardware,
+        range(most, 0, -1),
+        lambda rows: held + decoding_bytes(config, hardware, decoder, rows),
+        f"{decoder.name} decoding",
+        "lower eval.context" + " or eval.beams" * (decoder.name == "beam"),
+    )
+
+
+def decoding_bytes(config: ConfigDict, hardware: Hardware, decoder: Decoder, rows: int) -> float:
+    """On one device, which holds the whole model, and a cache for every beam of every row."""
+    model, context = model_config(config), config.eval.context
+    cache = 2 * model.layers * model.width * context * memory.number_bytes(model, hardware)
+    # A beam search reorders its cache into a second one. Else a compiler may still copy the keys
+    # into another layout, and a layer's cache to read it.
+    caches = 2 * decoder.beams if decoder.name == "beam" else 1.5
+    prefill = PREFILL_TOKENS * memory.forward_bytes(model, hardware, context)
+    weights = 4 * model.parameters() + memory.cast_weights_bytes(model, hardware)
+    return weights + rows * (caches * cache * (1 + 1 / model.layers) + prefill)

@@ -1,0 +1,45 @@
+"""Ends a V-probe's fitting once its loss on held-out fitting problems has stopped falling."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+_CHECKS_PER_PATIENCE = 5
+_LEAST_GAIN = 1e-3  # in the mean loss; a probe near 100% would else go on for ever
+
+
+class Watch(NamedTuple):
+    """Stored with a half-fitted probe, so that a resumed one stops at the same step."""
+
+    best_loss: Any
+    best_step: Any
+    last_step: Any
+
+
+def check_every(settings: ConfigDict) -> int:
+    """Steps between looks at the held-out loss; 0 is never."""
+    return math.ceil(settings.patience / _CHECKS_PER_PATIENCE)
+
+
+def first_watch(settings: ConfigDict) -> Watch | None:
+    return Watch(math.inf, 0, settings.steps) if settings.patience else None
+
+
+def watched(settings: ConfigDict, watch: Watch, step: int, loss: float) -> Watch:
+    if watch.last_step < settings.steps:
+        return watch
+    if loss < watch.best_loss - _LEAST_GAIN:
+        return Watch(loss, step, watch.last_step)
+    if step - watch.best_step < settings.patience:
+        return watch
+    return watch._replace(last_step=min(settings.steps, step + check_every(settings)))
+
+
+def rates(settings: ConfigDict, steps: np.ndarray, last_step: int) -> np.ndarray:
+    """Falling linearly to 0. An early end has a short fall of its own, so the weights settle."""
+    usual = settings.learning_rate * (1 - steps / settings.steps)
+    if last_step < settings.steps:
+        usual = usual * np.minimum(1, (last_step - steps) / check_every(settings))
+    return usual.astype(np.float32)

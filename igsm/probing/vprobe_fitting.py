@@ -1,0 +1,211 @@
+"""Fits V-probes side by side, one on each device, and resumes those that are half fitted.
+
+A step's batch depends on its number alone. So neither a resume nor the other probes change it.
+"""
+
+import dataclasses
+import functools
+import logging
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from tqdm import tqdm
+
+from igsm.evaluation.subject import Subject
+from igsm.probing import early_stop, memory, streams, vprobe
+from igsm.probing.samples import padded_width
+from igsm.probing.store import Store
+from igsm.probing.streams import Lesson
+from igsm.probing.tasks import Probe
+from igsm.probing.vprobe_steps import Assignment, Branch, Learner, take_steps
+from igsm.runs.mesh import place_one_each
+from igsm.runs.runtime import is_main_process
+
+logger = logging.getLogger(__name__)
+
+_HELD_OUT_BATCHES = 16
+_SPARE_WIDTH = 1.3
+_NO_CLASS = -1e30  # the bias of a class that only the probes on other devices have
+
+
+class Job(NamedTuple):
+    probe: Probe
+    layer: int
+    on_trained: bool  # or on the untrained model
+    store: Store
+
+
+class _Stored(NamedTuple):
+    """The names of its arrays are part of the run directory's format."""
+
+    weights: vprobe.Weights
+    moments: optax.ScaleByAdamState
+    watch: early_stop.Watch | None
+
+
+@dataclasses.dataclass
+class Fitting:
+    """One job, as far as it has come."""
+
+    job: Job
+    done: int  # steps
+    learner: Learner
+    watch: early_stop.Watch | None
+    most_steps: int
+
+    @property
+    def last_step(self) -> int:
+        return int(self.watch.last_step) if self.watch else self.most_steps
+
+
+def fit(subject: Subject, jobs: Sequence[Job]) -> list[Fitting]:
+    """Takes each job to its end, unless its store has it there. All processes must call it."""
+    fittings, size = [_load(subject, job) for job in jobs], subject.mesh.size
+    # A round lasts as long as its deepest probe, so like goes with like.
+    waiting = [each for each in fittings if each.done < each.last_step]
+    waiting.sort(key=lambda each: -each.job.layer)
+    for start in range(0, len(waiting), size):
+        _Round(subject, waiting[start : start + size]).run()
+    return fittings
+
+
+def _load(subject: Subject, job: Job) -> Fitting:
+    settings, seed = subject.config.probe, subject.config.eval.seed
+    shape = subject.checkpoint.model.config
+    weights = vprobe.first_weights(shape, settings.rank, job.probe.classes, seed)
+    moments = jax.device_get(optax.scale_by_adam().init(weights))
+    done, stored = job.store.load(_Stored(weights, moments, early_stop.first_watch(settings)))
+    learner = Learner(stored.weights, stored.moments)
+    return Fitting(job, done, learner, stored.watch, settings.steps)
+
+
+class _Order(NamedTuple):
+    fitting: Fitting
+    lesson: Lesson
+    rates: np.ndarray
+    steps: range  # within the lesson
+
+
+class _Round:
+    """As many probes as there are devices, or fewer."""
+
+    def __init__(self, subject: Subject, fittings: Sequence[Fitting]) -> None:
+        self._subject, self._settings, self._fittings = subject, subject.config.probe, fittings
+        config, probes = subject.config, list(dict.fromkeys(each.job.probe for each in fittings))
+        self._per_lesson = streams.steps_per_lesson(config)
+        self._lessons = functools.lru_cache(2)(functools.partial(streams.lessons, config, probes))
+        self._classes = max(probe.classes for probe in probes)
+        self._branches: tuple[Branch, ...] = ()
+
+    def _provide_for(self, widths: np.ndarray) -> None:
+        """Each new width compiles the loop again, so a long fit provides for the likely ones."""
+        known = {branch.width for branch in self._branches}
+        if known.issuperset(widths.tolist()):
+            return
+        known.update(widths.tolist())
+        if self._settings.steps > self._per_lesson:
+            known.update(map(padded_width, range(min(known), int(_SPARE_WIDTH * max(known)))))
+        config, hardware = self._subject.config, self._subject.hardware
+        self._branches = tuple(
+            Branch(width, *memory.split_for_fitting(config, hardware, width))
+            for width in sorted(known)
+        )
+
+    def run(self) -> None:
+        settings, jobs = self._settings, [each.job for each in self._fittings]
+        names = ", ".join(dict.fromkeys(f"{job.probe.name} at layer {job.layer}" for job in jobs))
+        logger.info("Fitting %d V-probe(s): %s", len(jobs), names)
+        check_every = early_stop.check_every(settings)
+        periods = (self._per_lesson, settings.checkpoint_every, check_every, settings.steps)
+        hidden = None if is_main_process() else True
+        with tqdm(total=settings.steps, leave=False, disable=hidden) as bar:
+            while waiting := [each for each in self._fittings if each.done < each.last_step]:
+                step = min(each.done for each in waiting)
+                bar.update(step - bar.n)
+                stop = min((step // period + 1) * period for period in periods if period)
+                moving = [each for each in waiting if each.done < stop]
+                self._learn(moving, stop)
+                if check_every and stop % check_every == 0:
+                    self._watch(moving)
+                for each in moving:
+                    if stop % settings.checkpoint_every == 0 or stop == each.last_step:
+                        each.job.store.save(stop, _Stored(*each.learner, each.watch))
+
+    def _learn(self, fittings: Sequence[Fitting], stop: int) -> None:
+        """Takes each up to the step `stop`, which is within the lesson that they are in."""
+        number = (stop - 1) // self._per_lesson
+        start = number * self._per_lesson
+        steps = start + np.arange(self._per_lesson)
+        orders = [
+            _Order(
+                each,
+                self._lessons(number)[each.job.probe],
+                early_stop.rates(self._settings, steps, each.last_step),
+                range(each.done - start, stop - start),
+            )
+            for each in fittings
+        ]
+        for each, (learner, _) in zip(fittings, self._carry_out(orders), strict=True):
+            each.done, each.learner = stop, _with_classes(learner, each.job.probe.classes)
+
+    def _watch(self, fittings: Sequence[Fitting]) -> None:
+        """The held-out loss comes from the same program, at a rate of 0."""
+        lessons, rates = self._lessons(0, streams.HELD_OUT), np.zeros(self._per_lesson, np.float32)
+        steps = range(min(_HELD_OUT_BATCHES, self._per_lesson))
+        orders = [_Order(each, lessons[each.job.probe], rates, steps) for each in fittings]
+        for (each, lesson, *_), (_, total) in zip(orders, self._carry_out(orders), strict=True):
+            assert each.watch
+            loss = float(total / lesson.batches.valid[steps].sum())
+            each.watch = early_stop.watched(self._settings, each.watch, each.done, loss)
+
+    def _carry_out(self, orders: Sequence[_Order]) -> list[tuple[Learner, np.ndarray]]:
+        subject, depth = self._subject, max(each.job.layer for each in self._fittings)
+        most = self._settings.steps  # a fit that ends within a lesson needs fewer branches
+        self._provide_for(
+            np.concatenate([each.lesson.widths[: max(most, each.steps.stop)] for each in orders])
+        )
+        assignments = [self._assignment(*order) for order in orders]
+        idle = [assignments[0]._replace(stop=np.int32(0))] * (subject.mesh.size - len(orders))
+        placed = place_one_each(assignments + idle, subject.mesh)
+        models = (subject.checkpoint.model, subject.untrained)
+        ended = jax.device_get(take_steps(placed, *models, self._branches, depth, subject.mesh))
+        return [jax.tree.map(operator.itemgetter(device), ended) for device in range(len(orders))]
+
+    def _assignment(
+        self, fitting: Fitting, lesson: Lesson, rates: np.ndarray, steps: range
+    ) -> Assignment:
+        widths = [branch.width for branch in self._branches]
+        return Assignment(
+            _with_classes(fitting.learner, self._classes),
+            np.int32(fitting.job.layer),
+            np.bool_(fitting.job.on_trained),
+            lesson.batches._replace(tokens=_resized(lesson.batches.tokens, widths[-1])),
+            np.searchsorted(widths, lesson.widths).astype(np.int32),
+            rates,
+            np.float32(self._settings.weight_decay),
+            np.int32(steps.start),
+            np.int32(steps.stop),
+        )
+
+
+def _resized(array: Any, size: int, fill: float = 0) -> Any:
+    """Cut or padded along its last axis."""
+    more = [(0, 0)] * (array.ndim - 1) + [(0, max(0, size - array.shape[-1]))]
+    return np.pad(array[..., :size], more, constant_values=fill)
+
+
+def _with_classes(learner: Learner, classes: int) -> Learner:
+    """All devices need arrays of one shape. An added class is never guessed, and learns nothing."""
+
+    def resized(weights: Any, bias: float = 0) -> vprobe.Weights:
+        head, biases = _resized(weights.head_DC, classes), _resized(weights.bias_C, classes, bias)
+        return weights._replace(head_DC=head, bias_C=biases)
+
+    moments = learner.moments._replace(
+        mu=resized(learner.moments.mu), nu=resized(learner.moments.nu)
+    )
+    return Learner(resized(learner.weights, _NO_CLASS), moments)

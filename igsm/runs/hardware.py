@@ -1,0 +1,112 @@
+"""The devices that work is planned for: those of a mesh, or a kind named by `--device`."""
+
+import os
+import pathlib
+import socket
+from typing import NamedTuple
+
+import psutil
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from igsm.errors import UserError
+from igsm.runs.runtime import exchange
+
+GIB = 2**30
+# A sweep sets it to the part of the host that one of its cells may use.
+SHARE_VARIABLE = "IGSM_HOST_SHARE"
+_HOST_FRACTION = 0.75
+_GPU_FRACTION = 0.75  # what JAX takes of a GPU, unless XLA_CLIENT_MEM_FRACTION says otherwise
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_PROCESS_BYTES = 2 * GIB  # of a host's memory: Python, the compiler and its programs
+
+
+class Hardware(NamedTuple):
+    """Some devices of one kind. The figures are of each."""
+
+    name: str
+    platform: str
+    memory: float  # bytes that a plan may use
+    peak_flops: float | None = None  # the maker's, for dense bfloat16
+    bandwidth: float | None = None  # the maker's, of its memory, in bytes a second
+    compute_capability: str = ""
+    devices: int = 1
+
+
+ACCELERATORS = {
+    "h100": Hardware("H100 80 GB", "gpu", _GPU_FRACTION * 79 * GIB, 989e12, 3.35e12, "9.0"),
+    "h200": Hardware("H200", "gpu", _GPU_FRACTION * 139 * GIB, 989e12, 4.8e12, "9.0"),
+    "a100": Hardware("A100 40 GB", "gpu", _GPU_FRACTION * 39 * GIB, 312e12, 1.55e12, "8.0"),
+    "v4": Hardware("TPU v4", "tpu", 30.7 * GIB, 275e12, 1.2e12),
+    "v5e": Hardware("TPU v5e", "tpu", 15.7 * GIB, 197e12, 0.82e12),
+    "v5p": Hardware("TPU v5p", "tpu", 95 * GIB, 459e12, 2.46e12),
+    "v6e": Hardware("TPU v6e", "tpu", 31.2 * GIB, 918e12, 1.64e12),
+}
+ASSUMED_SHARE_OF_PEAK = 0.3  # what estimates take training to reach
+
+# The first entry that occurs in a device's `device_kind` applies.
+_PEAK_FLOPS = {
+    "H100 PCIe": 756e12,
+    "H100 NVL": 835e12,
+    "H200 NVL": 835e12,
+    **{kind: ACCELERATORS[kind.lower()].peak_flops for kind in ("H100", "H200", "A100")},
+    "TPU v4": ACCELERATORS["v4"].peak_flops,
+    "TPU v5 lite": ACCELERATORS["v5e"].peak_flops,
+    "TPU v5e": ACCELERATORS["v5e"].peak_flops,
+    "TPU v5": ACCELERATORS["v5p"].peak_flops,
+    "TPU v6": ACCELERATORS["v6e"].peak_flops,
+}
+
+
+def peak_flops(config: ConfigDict, device_kind: str) -> float | None:
+    known = (peak for name, peak in _PEAK_FLOPS.items() if name in device_kind)
+    return config.train.peak_flops or next(known, None)
+
+
+def plan_standing(hardware: Hardware) -> str:
+    """Whether `benchmarks.memory` has held the memory plan against this device's compiler."""
+    if hardware.name == ACCELERATORS["h100"].name:
+        return "checked against this device's compiler"
+    return "unchecked for this device"
+
+
+def named_hardware(config: ConfigDict, device: str, devices: int) -> Hardware:
+    """So many of one of the `ACCELERATORS`. None needs to be there."""
+    if devices % config.mesh.fsdp:
+        raise UserError(f"mesh.fsdp={config.mesh.fsdp} does not divide --devices={devices}")
+    kind = ACCELERATORS[device]
+    return kind._replace(
+        devices=devices,
+        memory=config.mesh.memory_gib * GIB or kind.memory,
+        peak_flops=config.train.peak_flops or kind.peak_flops,
+    )
+
+
+def hardware_of(config: ConfigDict, mesh: Mesh) -> Hardware:
+    """All processes must call it, and all get the same.
+
+    The memory follows from the total, never from what is free, so that a machine always gets the
+    same plan and a resumed run the same bits.
+    """
+    device, host = mesh.local_devices[0], socket.gethostname()
+    on_each = exchange((host, len(mesh.local_devices)))
+    if device.platform == "cpu":
+        memory = _host_memory() / sum(count for name, count in on_each if name == host)
+    else:
+        memory = (device.memory_stats() or {}).get("bytes_limit") or float("inf")
+    return Hardware(
+        device.device_kind,
+        device.platform,
+        config.mesh.memory_gib * GIB or min(exchange(memory)),
+        peak_flops(config, device.device_kind),
+        compute_capability=str(getattr(device, "compute_capability", "")),
+        devices=mesh.size,
+    )
+
+
+def _host_memory() -> float:
+    """What this process's arrays may take."""
+    limits = [path.read_text() for path in map(pathlib.Path, _CONTAINER_LIMITS) if path.exists()]
+    total = min([psutil.virtual_memory().total, *(int(x) for x in limits if x.strip().isdecimal())])
+    own = _HOST_FRACTION * total * float(os.environ.get(SHARE_VARIABLE, 1))
+    return max(own - _PROCESS_BYTES, own / 4)

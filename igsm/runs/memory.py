@@ -1,0 +1,114 @@
+"""What a pass through the model takes of a device's memory, in bytes, without compiling it.
+
+Training, decoding and probing each build their plan on this. `benchmarks.memory` holds the plans
+against the compilers, and is the source of the factors here.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from igsm.errors import UserError
+from igsm.runs.hardware import GIB, Hardware
+from models import ModelConfig, Transformer
+
+Choice = TypeVar("Choice")
+
+# The buffers of the one layer that is being worked on, as a share of what a layer keeps.
+_WORKING_SHARE = {"gpu": 0.55, "tpu": 1.0, "cpu": 1.5}
+
+
+def gibibytes(size: float) -> str:
+    return f"{size / GIB:,.1f} GiB" if size >= GIB else f"{size / GIB:.2g} GiB"
+
+
+def number_bytes(model: ModelConfig, hardware: Hardware) -> int:
+    """Of one activation. A CPU widens bfloat16 to compute with it."""
+    return 4 if hardware.platform == "cpu" else jnp.dtype(model.dtype).itemsize
+
+
+def cast_weights_bytes(model: ModelConfig, hardware: Hardware) -> int:
+    """The copy of the weights that products read, where they do not read float32."""
+    return 0 if model.dtype == "float32" else number_bytes(model, hardware) * model.parameters()
+
+
+def forward_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float:
+    """For each token of a pass that takes no gradient.
+
+    `keys` is the length of a token's row in each table of attention weights. A fused kernel has no
+    such tables, and so 0.
+    """
+    return (
+        _WORKING_SHARE.get(hardware.platform, 1) * _kept(model, hardware) + 10 * model.heads * keys
+    )
+
+
+def gradient_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float:
+    """For each token of a pass and its gradient, with `keys` as for `forward_bytes`."""
+    # The weights in float32, and again as the next product reads them.
+    table = (
+        model.heads * keys * (4 if model.dtype == "float32" else 4 + number_bytes(model, hardware))
+    )
+    if model.remat:
+        return model.layers * 4 * model.width + table + forward_bytes(model, hardware, keys)
+    return model.layers * (_kept(model, hardware) + table) + forward_bytes(model, hardware, keys)
+
+
+def compiled_bytes(program: jax.stages.Compiled) -> int:
+    """On each device, by the compiler's own plan; 0 if it gives none."""
+    plan = program.memory_analysis()
+    if plan is None:
+        return 0
+    held = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
+    return held + plan.temp_size_in_bytes
+
+
+def first_that_fits(
+    config: ConfigDict,
+    hardware: Hardware,
+    choices: Sequence[Choice],
+    size: Callable[[Choice], float],
+    work: str,
+    remedy: str,
+) -> Choice:
+    """Of `choices`, which run from the one asked for to the smallest."""
+    for choice in choices:
+        if not config.mesh.fit_memory or size(choice) <= hardware.memory:
+            return choice
+    raise too_large(hardware, work, min(map(size, choices)), remedy)
+
+
+def too_large(hardware: Hardware, work: str, size: float, remedy: str) -> UserError:
+    return UserError(
+        f"{work} does not fit in memory: it needs at least {gibibytes(size)} on each "
+        f"{hardware.name} device, and {gibibytes(hardware.memory)} can be used; {remedy}, or set "
+        "mesh.fit_memory=false to try anyway"
+    )
+
+
+def _kept(model: ModelConfig, hardware: Hardware) -> float:
+    dtype = "float32" if hardware.platform == "cpu" else model.dtype
+    how: dict[str, Any] = {"attention": "plain", "remat": False, "unroll": False, "dtype": dtype}
+    return _kept_by_a_layer(dataclasses.replace(model, layers=1, vocab_size=1, **how))
+
+
+@functools.cache
+def _kept_by_a_layer(model: ModelConfig) -> float:
+    """For each token, what the backward pass needs of the forward pass, as JAX itself lists it.
+
+    The rows are so many and so short that weights and attention tables count for nothing.
+    """
+
+    def kept(tokens_BT: jax.Array) -> Any:
+        key = jax.random.key(0)
+        return jax.vjp(lambda own: own.final_states(tokens_BT, key), Transformer(model, key))[1]
+
+    tokens = jax.ShapeDtypeStruct((2**20, 1), np.int32)
+    arrays = jax.tree.leaves(jax.eval_shape(kept, tokens))
+    return sum(array.size * array.dtype.itemsize for array in arrays) / tokens.size

@@ -1,0 +1,150 @@
+"""Each check returns what it found, or raises Failure."""
+
+import hashlib
+import math
+import tempfile
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+from jax.sharding import Mesh
+
+from igsm.data.rows import Role, Rows
+from igsm.evaluation.decoding import Decoder, Texts, decode
+from igsm.runs import checkpoints, files
+from igsm.runs.config import load_config
+from igsm.runs.lease import Lease
+from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated
+from igsm.runs.runtime import exchange, is_main_process, is_shared, on_main
+from igsm.runs.settings import model_config
+from igsm.runs.weights import model_shapes, random_model
+from igsm.selftest.setting import Failure, NotApplicable, Setting, stepper
+from igsm.training.batches import generate_rows, rows_per_call, source_of
+from igsm.training.step import trace_step
+from models import Transformer
+from models.attention import causal_attention, fastest_kernel
+
+# SHA-256 of the first rows that `med` trains on with seed 0, as 16-bit little-endian token ids.
+MED_ROWS, MED_DIGEST = 256, "62d6b9956fd0c4db66a83566d9b0f82301ef48745d38097fa03b0a1420456d7c"
+_SENSITIVE = {"model.init_std": 0.3, "model.embedding_std": 0.3}  # so that all of a text matters
+
+
+def generator(setting: Setting) -> str:
+    """Every device makes the same rows, with the very program that training uses."""
+    config, mesh, hardware = setting
+    count = rows_per_call(hardware.platform, config.train.batch_size // mesh.size)
+    indices = place(np.tile(np.arange(count, dtype=np.uint32), mesh.size), batch_sharding(mesh))
+    source = place(source_of(config), replicated(mesh))
+    for shard in generate_rows(
+        source, indices, config.data.context, mesh
+    ).tokens.addressable_shards:
+        tokens = np.asarray(shard.data)[:MED_ROWS].astype("<u2")
+        if (digest := hashlib.sha256(tokens.tobytes()).hexdigest()) != MED_DIGEST:
+            raise Failure(f"device {shard.device.id} makes other tokens, with the digest {digest}")
+    return f"the first {MED_ROWS} rows of med have the right digest on every device"
+
+
+def fused_attention(setting: Setting) -> str:
+    length, head_dim = setting.config.data.context, setting.config.model.head_dim
+    kernel = fastest_kernel(setting.hardware, length, head_dim, "bfloat16")
+    if kernel == "plain":
+        raise NotApplicable("these devices have no fused kernel")
+
+    def with_gradients(kernel: str, dtype: str, *inputs: jax.Array) -> list[jax.Array]:
+        q, k, v, cotangent = (each.astype(dtype) for each in inputs)
+        out, pull_back = jax.vjp(lambda *qkv: causal_attention(*qkv, kernel), q, k, v)  # type: ignore[call-arg]
+        return [each.astype(jnp.float32) for each in (out, *pull_back(cotangent))]
+
+    inputs = np.random.default_rng(0).normal(size=(4, 2, 3, length, head_dim)).astype(jnp.bfloat16)
+    fused, plain = (
+        jax.device_get(jax.jit(with_gradients, static_argnums=(0, 1))(*how, *inputs))
+        for how in ((kernel, "bfloat16"), ("plain", "float32"))
+    )
+    errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(fused, plain, strict=True)]
+    return _within(np.max(errors), 0.02, f"{kernel} and its gradients differ from plain attention")
+
+
+def sharded_step(setting: Setting) -> str:
+    devices = setting.mesh.size
+    if devices == 1:
+        raise NotApplicable("there is one device")
+    config, rng = load_config("smoke", {"train.batch_size": 2 * devices}), np.random.default_rng(0)
+    tokens = rng.integers(0, model_config(config).vocab_size, (2 * devices, config.data.context))
+    rows = Rows(tokens.astype(np.int32), np.full(tokens.shape, Role.SOLUTION, np.int32))  # type: ignore[arg-type]
+
+    def figures(mesh: Mesh) -> np.ndarray:
+        step = stepper(config, mesh, trace_step(config, mesh).lower().compile())
+        steps = [jax.device_get(step(place(rows, batch_sharding(mesh)))) for _ in range(3)]
+        return np.array([[x["loss"], x["gradient_norm"], x["weight_norm"]] for x in steps])
+
+    sharded, alone = figures(_split_mesh()), figures(make_mesh(1, jax.local_devices()[:1]))
+    error = np.abs(sharded / alone - 1).max()
+    return _within(error, 1e-3, f"three steps on {devices} devices differ from those on one")
+
+
+def cached_decoding(setting: Setting) -> str:
+    """Each token that greedy decoding writes must be the likeliest in a full pass too."""
+    config, mesh, rng = load_config("smoke", _SENSITIVE), setting.mesh, np.random.default_rng(0)
+    model, rows, context = random_model(config, mesh), 2 * mesh.size, 96
+    tokens = rng.integers(0, model.config.vocab_size, (rows, context), np.int32)
+    lengths, seeds = rng.integers(1, 64, rows, np.int32), np.zeros((rows, 2), np.uint32)
+    inputs = place((Texts(tokens, lengths), seeds), batch_sharding(mesh))  # type: ignore[arg-type]
+    written = decode(model, *inputs, Decoder(), -1, mesh).tokens  # no token ends a text
+    forward = jax.jit(Transformer.__call__, out_shardings=replicated(mesh))
+    logits, written = jax.device_get((forward(model, written), written))
+    chosen = np.take_along_axis(logits[:, :-1], written[:, 1:, None], -1)[..., 0]
+    shortfall = (logits[:, :-1].max(-1) - chosen)[np.arange(1, context) >= lengths[:, None]]
+    return _within(shortfall.max(), 1e-3, "the written tokens' logits fall short of the best")
+
+
+def saving(setting: Setting, workdir: epath.Path | None) -> str:
+    """In a new folder within `workdir`, or within the system's temporary one."""
+    parent = workdir or files.resolve(tempfile.gettempdir())
+    folder = parent / exchange(f"igsm-selftest-{uuid.uuid4().hex}")[0]
+    try:
+        if jax.process_count() > 1 and not is_shared(folder):
+            if workdir:
+                raise Failure("the hosts do not all see --workdir")
+            raise NotApplicable("the hosts share no temporary folder; give --workdir")
+        return _save_list_and_restore(folder)
+    finally:
+        exchange(None)
+        if is_main_process() and folder.exists():
+            folder.rmtree()
+
+
+def _save_list_and_restore(folder: epath.Path) -> str:
+    config, mesh = load_config("smoke", {"train.keep_last": 1}), _split_mesh()
+    on_main(lambda: Lease(folder / "lease.json").release())
+    model, saver = random_model(config, mesh), checkpoints.Saver(folder, config)
+    try:
+        for step in (1, 2):
+            saver.save(step, weights=model)
+            saver.wait()
+            exchange(None)
+            # The second listing must lack the step that another process has since removed.
+            if any(listed != [step] for listed in exchange(checkpoints.list_steps(folder))):
+                raise Failure(f"after the save of step {step}, a listing has other steps")
+    finally:
+        saver.close()
+    restored = checkpoints.restore(folder / "2", "weights", model_shapes(config, mesh))
+    same: Callable[..., Any] = jax.jit(lambda *models: jax.tree.map(jnp.array_equal, *models))
+    if not all(jax.device_get(jax.tree.leaves(same(model, restored)))):
+        raise Failure("the restored weights differ from the saved ones")
+    return "two checkpoints were saved and listed, and the second restored"
+
+
+def _split_mesh() -> Mesh:
+    """With the weights split too, where the devices allow."""
+    return make_mesh(math.gcd(jax.device_count(), 2))
+
+
+def _within(error: float, most: float, what: str) -> str:
+    found = f"{what} by {error:.2g}, and {most:g} is allowed"
+    if not error <= most:  # also if it is not a number
+        raise Failure(found)
+    return found

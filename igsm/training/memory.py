@@ -1,0 +1,124 @@
+"""The memory plan of training: how a device's rows are split so that a step fits."""
+
+import dataclasses
+from typing import NamedTuple
+
+from ml_collections import ConfigDict
+
+from igsm.errors import UserError
+from igsm.runs import memory
+from igsm.runs.config import with_overrides
+from igsm.runs.hardware import Hardware
+from igsm.runs.settings import model_config
+from igsm.training.batches import rows_per_call
+from models.attention import choose_kernel, fastest_kernel
+
+WORK = "a training step"
+REMEDY = "use more devices with a higher mesh.fsdp, a smaller model or a shorter data.context"
+_GENERATOR_BYTES = 32  # for each token of a call: its work, its rows, and the last call's
+
+
+class Split(NamedTuple):
+    """Two ways to use less memory. Neither changes the gradient."""
+
+    microbatches: int
+    remat: bool
+
+    def applied(self, config: ConfigDict) -> ConfigDict:
+        changes = {"train.microbatches": self.microbatches, "model.remat": self.remat}
+        return with_overrides(config, changes)
+
+    @property
+    def extra_work(self) -> float:
+        """The FLOPs that a step takes, for each that it would without remat."""
+        return 4 / 3 if self.remat else 1
+
+    def __str__(self) -> str:
+        return f"train.microbatches={self.microbatches}, model.remat={str(self.remat).lower()}"
+
+
+def splits_that_fit(config: ConfigDict, hardware: Hardware) -> list[Split]:
+    """The fastest split that fits, and then the slower ones. None is below the config's own.
+
+    Raises UserError if the batch, the attention kernel or the model does not suit the devices.
+    """
+    _check_devices(config, hardware)
+    rows, asked = config.train.batch_size // hardware.devices, config.train.microbatches
+    # Remat comes last, since it adds work.
+    splits = [
+        Split(parts, remat)
+        for remat in dict.fromkeys((config.model.remat, True))
+        for parts in range(asked, rows + 1)
+        if rows % parts == 0
+    ]
+    best = memory.first_that_fits(
+        config, hardware, splits, lambda split: device_bytes(config, hardware, split), WORK, REMEDY
+    )
+    return splits[splits.index(best) :] if config.mesh.fit_memory else [best]
+
+
+def device_bytes(config: ConfigDict, hardware: Hardware, split: Split) -> float:
+    """All that training holds on one device."""
+    return step_bytes(config, hardware, split) + generator_bytes(config, hardware)
+
+
+def generator_bytes(config: ConfigDict, hardware: Hardware) -> int:
+    share = config.train.batch_size // hardware.devices
+    return _GENERATOR_BYTES * rows_per_call(hardware.platform, share) * config.data.context
+
+
+def held_between_steps(config: ConfigDict, hardware: Hardware) -> float:
+    return _state_bytes(config) + generator_bytes(config, hardware)
+
+
+def _state_bytes(config: ConfigDict) -> float:
+    """The weights and at most two moments of each."""
+    return 3 * 4 * model_config(config).parameters() / config.mesh.fsdp
+
+
+def step_bytes(config: ConfigDict, hardware: Hardware, split: Split) -> float:
+    """The state, the gradient and the activations: what `compiled_bytes` counts."""
+    model = dataclasses.replace(model_config(config), remat=split.remat)
+    context, weights = config.data.context, 4 * model.parameters()
+    tokens = config.train.batch_size // hardware.devices // split.microbatches * context
+    # The sum over microbatches is a second gradient.
+    gradients = (1 + (split.microbatches > 1)) * weights / config.mesh.fsdp
+    casts = memory.cast_weights_bytes(model, hardware)
+    if config.mesh.fsdp > 1:
+        casts += 2 * weights // model.layers  # the gathered layer, and its gradient
+    keys = _keys_in_tables(config, hardware)
+    layers = memory.gradient_bytes(model, hardware, keys)
+    # The logits are gone before any layer's backward pass starts.
+    logits = max(0, 12 * model.vocab_size - memory.forward_bytes(model, hardware, keys))
+    return _state_bytes(config) + gradients + casts + tokens * (layers + logits)
+
+
+def _keys_in_tables(config: ConfigDict, hardware: Hardware) -> float:
+    model, context = config.model, config.data.context
+    if config.data.separate_problems:
+        return context
+    kernel = model.attention
+    if kernel == "auto":
+        kernel = choose_kernel(hardware, context, model.head_dim, model.dtype)
+    if kernel != "plain":
+        return 0
+    return context if context < 192 else 2 / 3 * context  # see `plain_attention`
+
+
+def _check_devices(config: ConfigDict, hardware: Hardware) -> None:
+    batch, parts = config.train.batch_size, config.train.microbatches
+    unit = hardware.devices * parts
+    if batch % unit:
+        below = max(batch // unit, 1) * unit
+        split = f"{hardware.devices} devices" + (f" times {parts} microbatches" * (parts > 1))
+        raise UserError(
+            f"train.batch_size={batch} does not divide among {split}; "
+            f"use a multiple of {unit}, such as {below} or {below + unit}"
+        )
+    model = config.model
+    case = (hardware, config.data.context, model.head_dim, model.dtype)
+    if model.attention not in ("auto", "plain", fastest_kernel(*case)):
+        raise UserError(
+            f"model.attention={model.attention} cannot run this model on {hardware.name}; "
+            f"use auto, which picks {choose_kernel(*case)}"
+        )

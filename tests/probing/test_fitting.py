@@ -1,0 +1,101 @@
+"""V-probes that are fitted many steps at a time, side by side."""
+
+import itertools
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from igsm.probing import early_stop, memory, streams, vprobe, vprobe_fitting
+from igsm.probing.store import Store
+from igsm.probing.tasks import Probe, paper_probes
+from igsm.probing.vprobe_fitting import Job, fit
+from igsm.runs.config import load_config
+from igsm.runs.hardware import GIB
+from tests.support import subject_of
+
+KNOWN = paper_probes(7)
+pytestmark = pytest.mark.slow
+
+
+def job(subject, name, layer=2, on_trained=True, tag=""):
+    probe = KNOWN.get(name, name)
+    return Job(probe, layer, on_trained, Store(subject, {"": [probe.name, layer, on_trained, tag]}))
+
+
+def one_step_at_a_time(subject, job):
+    """With Optax's own AdamW and schedule."""
+    config, settings = subject.config, subject.config.probe
+    model = subject.checkpoint.model if job.on_trained else subject.untrained
+    weights = vprobe.first_weights(model.config, settings.rank, job.probe.classes, seed=0)
+    rate = optax.linear_schedule(settings.learning_rate, 0, settings.steps)
+    adamw = optax.adamw(rate, weight_decay=settings.weight_decay)
+    state, gradient = adamw.init(weights), jax.jit(jax.grad(vprobe.loss), static_argnums=3)
+    for step in range(settings.steps):
+        number, within = divmod(step, streams.steps_per_lesson(config))
+        batch = streams.lessons(config, [job.probe], number)[job.probe].batches.select(within)
+        batch = batch._replace(tokens=batch.tokens[:, :128])
+        assert batch.ends.max() <= 128
+        update, state = adamw.update(gradient(weights, model, batch, job.layer), state, weights)
+        weights = optax.apply_updates(weights, update)
+    return weights
+
+
+def test_probes_side_by_side_and_in_parts_end_as_each_would_alone(workdir):
+    # Lessons of 3 steps, and too little memory for their 300 problems at once.
+    settings = {"probe__batch_size": 3000, "probe__steps": 5, "mesh__memory_gib": 0.1}
+    subject = subject_of(workdir, **settings)
+    subject.__dict__["untrained"] = jax.tree.map(lambda x: -x, subject.checkpoint.model)
+    assert 1 < memory.split_for_fitting(subject.config, subject.hardware, 128)[0] < 300
+    assert subject.hardware.memory == 0.1 * GIB
+    jobs = [job(subject, "nece", 1), job(subject, "value"), job(subject, "dep", on_trained=False)]
+    for fitting in fit(subject, jobs):
+        ours, theirs = fitting.learner.weights, one_step_at_a_time(subject, fitting.job)
+        assert np.abs(ours.update.down_VR).max() > 1e-3
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5), ours, theirs)
+
+
+@pytest.mark.parametrize("patience", [0, 3])
+def test_interrupted_probes_resume_to_the_same_weights_and_spare_the_model(
+    workdir, monkeypatch, patience
+):
+    settings = {"probe__checkpoint_every": 2, "probe__steps": 8, "probe__patience": patience}
+    subject = subject_of(workdir, **settings)
+    before = jax.tree.map(np.array, subject.checkpoint.model)
+    unbroken = fit(subject, [job(subject, "nece", layer) for layer in (1, 2)])
+    jobs, saves = [job(subject, "nece", layer, tag="again") for layer in (1, 2)], itertools.count()
+
+    def save(self, *arguments, real=Store.save):
+        if next(saves) == 3:  # between those of the two probes, which are left at different steps
+            raise KeyboardInterrupt
+        real(self, *arguments)
+
+    monkeypatch.setattr(Store, "save", save)
+    with pytest.raises(KeyboardInterrupt):
+        fit(subject, jobs)
+    assert [vprobe_fitting._load(subject, each).done for each in jobs] == [2, 4]
+    for _ in range(2):
+        for ours, theirs in zip(fit(subject, jobs), unbroken, strict=True):
+            assert ours.done == theirs.done
+            jax.tree.map(np.testing.assert_array_equal, ours.learner, theirs.learner)
+        monkeypatch.setattr(vprobe_fitting, "take_steps", None)  # finished probes take no step
+    jax.tree.map(np.testing.assert_array_equal, subject.checkpoint.model, before)
+
+
+def test_a_probe_that_has_learnt_all_there_is_stops_early(workdir):
+    settings = {"probe__steps": 5_000, "probe__patience": 20, "probe__learning_rate": 0.03}
+    subject = subject_of(workdir, **settings)
+    constant = Probe("constant", lambda facts, query: query.a >= 0)
+    (fitting,) = fit(subject, [job(subject, constant)])
+    assert 24 < fitting.done < 100 and fitting.watch.best_loss < 0.01
+
+
+def test_the_stop_comes_a_patience_after_the_last_gain_and_lets_the_rate_fall():
+    settings = load_config("med", {"probe.steps": 1_000, "probe.patience": 50}).probe
+    watch = early_stop.first_watch(settings)
+    for step in range(10, 200, 10):
+        watch = early_stop.watched(settings, watch, step, max(0.3, 1 - step / 100) - step * 1e-6)
+    assert watch.last_step == 70 + 50 + 10
+    rates = early_stop.rates(settings, np.array([0, 120, 125]), watch.last_step)
+    np.testing.assert_allclose(rates, [0.002, 0.002 * 0.88, 0.001 * 0.875], rtol=1e-6)

@@ -1,0 +1,165 @@
+"""What the release of format 1 (commit 2868628) stored must still open, resume and be recognised.
+
+The archive holds what these commands wrote at that commit, less logs, plots and three cells'
+checkpoints. `finished-metrics.jsonl` is that release's own continuation of the run.
+
+    igsm train --config=smoke --workdir=run --config.train.stop_at=10
+    igsm eval --workdir=run --tasks=ALL SEVEN --config.probe.names=nece,can_next
+    igsm sweep --config=depth_width:smoke --workdir=sweep --config.train.keep_last=1
+    igsm study reversal --config=smoke --workdir=study
+"""
+
+import dataclasses
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from igsm.data import ProblemSet
+from igsm.evaluator import evaluate
+from igsm.report.page import write_report
+from igsm.runs import hashes
+from igsm.runs.config import load_config
+from igsm.runs.hashes import fingerprint
+from igsm.runs.results import read_lines
+from igsm.runs.run import Run
+from igsm.studies import load_study, run_study
+from igsm.studies.directory import Study
+from igsm.sweep import children, load_sweep, run_sweep, status
+from igsm.sweep.stages import plan
+from igsm.training.loop import Outcome, train
+from ml_collections_configs import base
+
+TASKS = ("accuracy", "planning", "linear", "probes", "layers", "mistakes", "patching")
+PROBES = {"probe.names": "nece,can_next"}
+HASHES = {
+    "depth_width:paper": "7f00ec1f78955097",
+    "depth_width:gpu": "a542a98868a3a90f",
+    "depth_width:cpu": "4de5defe741d30fc",
+    "depth_width:cpu_rates": "fe3fae2e6443c23d",
+    "depth_width:smoke": "66fc0bd643f67489",
+    "reversal:paper": "cdce863787a87584",
+    "reversal:reduced": "98f5fee28972b790",
+    "reversal:smoke": "524cfc364c134a06",
+    "symbolic:paper": "df39b01950ba0746",
+    "symbolic:reduced": "4433ad319497972c",
+    "symbolic:smoke": "307d47e4a528502f",
+}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*.*") if path.suffix != ".png"}
+
+
+@pytest.mark.parametrize("preset", HASHES)
+def test_a_preset_has_the_hash_that_it_had(preset):
+    name, _, size = preset.partition(":")
+    if name == "depth_width":
+        sweep = load_sweep(preset)
+        values = {cell: plan(config, sweep.tasks) for cell, config in sweep.cells}
+    else:
+        values = Study(name, load_study(name, size), None).settings()
+    assert fingerprint(values) == HASHES[preset]
+
+
+def test_a_new_key_changes_a_hash_only_away_from_its_default(monkeypatch):
+    before, real = plan(load_config("smoke"), ["accuracy"]), base.get_config
+
+    def with_a_new_key():
+        config = real()
+        config.model.novelty = 1
+        return config
+
+    monkeypatch.setattr(base, "get_config", with_a_new_key)
+    same, other = (plan(load_config("smoke", {"model.novelty": n}), ["accuracy"]) for n in (1, 2))
+    assert before == same != other
+
+
+def test_a_new_field_of_a_set_changes_a_hash_only_away_from_its_default(monkeypatch):
+    before = hashes.problem_values(ProblemSet(3, 4))
+    later = dataclasses.make_dataclass(
+        "Later", [("novelty", int, 1)], bases=(ProblemSet,), frozen=True
+    )
+    monkeypatch.setattr(hashes, "ProblemSet", later)
+    assert (
+        before
+        == hashes.problem_values(later(3, 4))
+        != hashes.problem_values(later(3, 4, novelty=2))
+    )
+
+
+def test_a_run_resumes_with_the_losses_that_its_release_went_on_to(stored, one_device):
+    assert train(load_config("smoke"), stored / "run", mesh=one_device) == Outcome.FINISHED
+    theirs = [line["loss"] for line in read_lines(stored / "finished-metrics.jsonl")]
+    ours = [line["loss"] for line in Run.open(stored / "run").metrics()]
+    np.testing.assert_allclose(ours, theirs, atol=1e-4, rtol=0)
+
+
+def test_a_new_run_has_the_losses_of_the_release(stored, unbroken):
+    theirs = [line["loss"] for line in read_lines(stored / "finished-metrics.jsonl")]
+    np.testing.assert_allclose([x["loss"] for x in unbroken.metrics()], theirs, atol=1e-4, rtol=0)
+
+
+def test_a_runs_results_are_reused(stored):
+    folder = stored / "run/eval/10"
+    before = contents(folder)
+    results = evaluate(stored / "run", TASKS, overrides=PROBES)
+    assert results == {task: read_lines(folder / f"{task}.jsonl") for task in TASKS}
+    assert contents(folder) == before
+
+
+def test_a_runs_probes_are_loaded_and_not_fitted_again(stored):
+    folder = stored / "run/eval/10"
+    before, theirs = contents(folder / "probes"), read_lines(folder / "layers.jsonl")
+    (folder / "layers.jsonl").unlink()
+    ours = evaluate(stored / "run", ["layers"])["layers"]
+    assert contents(folder / "probes") == before
+    assert_same_figures(ours, theirs)
+
+
+@pytest.mark.slow
+def test_a_runs_results_and_probes_come_out_as_they_did(stored):
+    theirs = Path(shutil.move(stored / "run/eval/10", stored / "theirs"))
+    for task, ours in evaluate(stored / "run", TASKS, overrides=PROBES).items():
+        assert_same_figures(ours, read_lines(theirs / f"{task}.jsonl"))
+    for file in theirs.glob("probes/*"):
+        old, new = np.load(file), np.load(stored / "run/eval/10/probes" / file.name)
+        assert sorted(old) == sorted(new)
+        if "weights.head_DC" in old:
+            np.testing.assert_allclose(new["weights.head_DC"], old["weights.head_DC"], atol=1e-4)
+
+
+def assert_same_figures(ours, theirs):
+    keys = ("metric", "cell", "settings", "n")
+    assert [[x[key] for key in keys] for x in ours] == [[x[key] for key in keys] for x in theirs]
+    for new, old in zip(ours, theirs, strict=True):
+        # Rounding may flip one guess of a probe.
+        allowed = 1e-4 if "effect" in old["metric"] else 1.5 / max(old["n"], 1) * ("method" in old)
+        assert new["value"] == (old["value"] and pytest.approx(old["value"], abs=allowed))
+
+
+def test_a_sweep_is_finished_and_reports(stored, monkeypatch):
+    monkeypatch.setattr(children, "PROGRAM", ("false",))  # any stage would fail
+    summary = run_sweep(load_sweep("depth_width:smoke"), stored / "sweep")
+    assert list(summary.states.values()) == ["finished"] * 4
+    assert [cell.state for cell in status(stored / "sweep")] == ["finished"] * 4
+    assert (
+        "paired difference" in write_report(stored / "sweep").with_name("results.csv").read_text()
+    )
+
+
+def test_a_study_is_finished_and_reports(stored):
+    before = contents(stored / "study/arrays"), read_lines(stored / "study/results.jsonl")
+    stamp = (stored / "study/results.jsonl").stat().st_mtime_ns
+    page = run_study("reversal", load_study("reversal", "smoke"), stored / "study")
+    assert before == (contents(stored / "study/arrays"), read_lines(stored / "study/results.jsonl"))
+    assert (stored / "study/results.jsonl").stat().st_mtime_ns == stamp and "E7" in page.read_text()

@@ -1,0 +1,76 @@
+"""Buckets, Slurm and several hosts, each with a stand-in inside this process."""
+
+import fsspec
+import jax
+import pytest
+from etils.epath.backend import fsspec_backend
+
+from igsm.runs import files, runtime
+from igsm.runs.runtime import Cluster
+
+
+class Bucket(fsspec.AbstractFileSystem):
+    """Keeps its listings as gcsfs does, in fsspec's own cache."""
+
+    protocol, cachable, objects = ("gs", "gcs"), False, ()
+
+    def ls(self, path, **_):
+        if (listed := self.dircache.get(path)) is None:
+            self.dircache[path] = listed = list(Bucket.objects)
+        return listed
+
+
+def test_a_listing_shows_what_another_process_has_written_since(monkeypatch):
+    monkeypatch.setattr(fsspec, "filesystem", lambda name, **options: Bucket(**options))
+    monkeypatch.setitem(fsspec.config.conf, "gcs", {})
+    for cached in (fsspec_backend._get_filesystem, files._stop_caching_listings):
+        cached.cache_clear()
+
+    def sees_a_new_checkpoint():
+        listings = []
+        for steps in (["1"], ["1", "2"]):
+            monkeypatch.setattr(Bucket, "objects", steps)
+            listings.append(fsspec_backend._get_filesystem("gcs").ls("checkpoints"))
+        return listings == [["1"], ["1", "2"]]
+
+    assert not sees_a_new_checkpoint()
+    files.resolve("gs://bucket/run")  # only parsed
+    assert sees_a_new_checkpoint()
+    fsspec_backend._get_filesystem.cache_clear()
+
+
+EIGHT = {"CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}
+
+
+@pytest.mark.parametrize(
+    ("tasks", "environment", "gpus"),
+    [
+        (4, EIGHT, list(range(8))),
+        (4, {"SLURM_GPUS_ON_NODE": "4"}, [0, 1, 2, 3]),
+        (8, EIGHT | {"SLURM_LOCALID": "1"}, [4, 5, 6, 7]),
+        (32, EIGHT | {"SLURM_LOCALID": "5"}, [5]),
+        (32, {"CUDA_VISIBLE_DEVICES": "5", "SLURM_LOCALID": "5"}, [0]),
+        (8, {"CUDA_VISIBLE_DEVICES": "2,3", "SLURM_GPUS_PER_TASK": "2"}, [0, 1]),
+        (4, EIGHT | {"JAX_LOCAL_DEVICE_IDS": "3"}, None),
+        (4, {}, None),
+    ],
+)
+def test_slurms_tasks_share_out_all_of_their_nodes_gpus(monkeypatch, tasks, environment, gpus):
+    job = {"SLURM_STEP_NUM_NODES": "4", "SLURM_NTASKS": str(tasks), "SLURM_LOCALID": "0"}
+    given = []
+    monkeypatch.setattr(runtime.os, "environ", job | environment)
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *args, **_: given.append(args[3]))
+    runtime._join(Cluster(distributed=True))
+    assert given == [gpus]
+
+
+@pytest.mark.parametrize("other_host_sees_it", [True, False])
+def test_hosts_use_one_compilation_cache_or_none(monkeypatch, other_host_sees_it):
+    updates = []
+    monkeypatch.setattr(jax.config, "update", lambda *change: updates.append(change))
+    monkeypatch.setattr(
+        runtime, "exchange", lambda own: [own, other_host_sees_it if own is True else own]
+    )
+    runtime._share_one_cache_or_none()
+    assert updates == ([] if other_host_sees_it else [("jax_enable_compilation_cache", False)])
