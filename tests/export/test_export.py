@@ -83,7 +83,8 @@ def test_transformers_gives_our_logits_and_solutions(unbroken, one_device, tmp_p
     np.testing.assert_allclose(
         jax.jit(Transformer.__call__)(model, chunk.tokens), logits, atol=1e-4
     )
-    for record, _, tokens in solver(config, model, one_device, Decoder()).solve_chunk(chunk):
+    ((_, solutions),) = solver(config, model, one_device, Decoder(), 8).solve_chunks([chunk])
+    for record, _, tokens in solutions:
         prompt = f"<problem> {record['problem']} {record['question']}<solution>"
         written = theirs.generate(**tokenizer(prompt, return_tensors="pt"), max_length=128)
         assert written[0].tolist() == tokens.tolist()

@@ -18,8 +18,11 @@ from igsm.probing.samples import in_batches
 from igsm.probing.settings import named_probes, sharing_samples
 from igsm.probing.tables import baselines
 from igsm.probing.tasks import paper_probes
+from igsm.probing.vprobe_steps import Branch, take_steps
 from igsm.runs.config import load_config
-from igsm.runs.mesh import make_mesh
+from igsm.runs.mesh import make_mesh, place_one_each
+from igsm.runs.weights import model_shapes
+from igsm.selftest.measurements import blank_assignment
 from models import ModelConfig, Transformer
 from tests.support import LARGEST, SHARED, SMALL_WORLD, load_oracle, needs_shared
 
@@ -134,13 +137,13 @@ def probed():
         lambda w: w * 10 if w.ndim == 3 else w, Transformer(shape, jax.random.key(0))
     )
     random = np.random.default_rng(0)
-    state = vprobe.first_state(shape, rank=8, classes=2, seed=0)
-    weights = jax.tree.map(lambda w: random.normal(0, 0.1, w.shape).astype("f4"), state.weights)
-    return model, state._replace(weights=weights), samples
+    first = vprobe.first_weights(shape, rank=8, classes=2, seed=0)
+    weights = jax.tree.map(lambda w: random.normal(0, 0.1, w.shape).astype("f4"), first)
+    return model, weights, samples
 
 
 def test_sharing_the_text_changes_neither_logits_nor_gradients(probed):
-    model, (weights, _), samples = probed
+    model, weights, samples = probed
     (batch,) = in_batches(samples, 4, multiple=1)
     texts = [alone(batch, *place) for place in np.argwhere(batch.valid)]
     tokens = np.array([np.pad(text, (0, 128 - len(text))) for text in texts])
@@ -175,10 +178,11 @@ def test_features_do_not_depend_on_batch_or_padding(probed):
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
-def test_the_probe_step_lowers_for_accelerators(probed, platform):
-    model, state, samples = probed
-    (batch,) = in_batches(samples, 4, multiple=4)
-    traced = vprobe.train_step.trace(state, model, batch, 0.1, 0.1, 2, make_mesh())
+def test_the_probes_steps_lower_for_accelerators(platform):
+    config, mesh = load_config("smoke"), make_mesh()
+    model, branches = model_shapes(config, mesh), (Branch(64, 8, False), Branch(128, 3, True))
+    placed = place_one_each([blank_assignment(config, 128, steps=3)] * mesh.size, mesh)
+    traced = take_steps.trace(placed, model, model, branches, 2, mesh)
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "dot_general" in program and "callback" not in program
 
