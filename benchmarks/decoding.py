@@ -12,11 +12,11 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from benchmarks.timing import NO_PEERS, Row, has_peers, on_cpu, race, seconds
-from igsm.data.vocabulary import vocabulary
-from igsm.data.wording import Phrase
+from igsm.data.text.vocabulary import vocabulary
+from igsm.data.text.wording import Phrase
 from igsm.evaluation.decoding import Decoder, Texts, decode
-from igsm.evaluation.settings import plain_set
-from igsm.evaluation.subject import draw
+from igsm.evaluation.evaluated import draw
+from igsm.evaluation.sets import plain_set
 from igsm.runs.config import load_config
 from igsm.runs.mesh import make_mesh
 from igsm.runs.weights import random_model

@@ -24,7 +24,7 @@ from jax.sharding import SingleDeviceSharding
 from benchmarks.compilers import PLATFORMS, devices_of
 from igsm.data.rows import pack_rows
 from igsm.data.source import Source
-from igsm.data.vocabulary import vocabulary
+from igsm.data.text.vocabulary import vocabulary
 from igsm.runs.config import load_config
 from igsm.runs.settings import problem_set
 from igsm.training.batches import ACCELERATOR_ROWS_PER_CALL

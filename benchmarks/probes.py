@@ -10,9 +10,9 @@ import optax
 
 from benchmarks.timing import Row, on_cpu, race
 from igsm.probing import streams, vprobe
+from igsm.probing.definitions import paper_probes
 from igsm.probing.memory import problems_per_batch
 from igsm.probing.samples import Samples, in_batches, padded_width
-from igsm.probing.tasks import paper_probes
 from igsm.runs.config import load_config
 from igsm.runs.mesh import make_mesh
 from igsm.runs.weights import random_model

@@ -9,7 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from benchmarks.timing import NO_PEERS, Row, has_peers, on_cpu, race
-from igsm.data.vocabulary import vocabulary
+from igsm.data.text.vocabulary import vocabulary
 from igsm.runs.config import load_config
 from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated
 from igsm.runs.settings import model_config, problem_set

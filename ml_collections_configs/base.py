@@ -2,6 +2,8 @@
 
 from ml_collections import ConfigDict
 
+from models import ModelConfig
+
 
 def get_config() -> ConfigDict:
     return ConfigDict(
@@ -28,20 +30,11 @@ def get_config() -> ConfigDict:
                 "ordered_names": False,
                 "tokens": "gpt2",  # or "word", "name", "parameter", "terse", "direct"
             },
-            "model": {
-                "layers": 12,
-                "heads": 12,
-                "head_dim": 64,
-                "mlp_dim": 0,  # 0 is four times the width
-                "rotary_base": 10_000.0,
-                "init_std": 0.02,
-                "embedding_std": 0.02,
-                "dropout": 0.0,
-                "dtype": "bfloat16",  # of the computation; the weights are float32
-                "remat": False,  # recompute each block in the backward pass, to save memory
-                "unroll": False,  # no scan over layers: faster on a CPU, slower to compile
-                "attention": "auto",  # or "plain", "cudnn", "splash"
-            },
+            # ModelConfig lists and explains these. Its None has no form as a config value.
+            "model": ModelConfig.defaults()
+            | {"dtype": "bfloat16", "rotary_stretch": (), "block": ""},
+            # igsm fills these in from `model.block`: its file's text, and its counts of weights.
+            "code": {"source": "", "weights": ()},
             "train": {
                 "steps": 100_000,
                 "batch_size": 512,

@@ -1,24 +1,17 @@
-"""One layer of the transformer, and the small parts that a config chooses for it."""
+"""One layer of the transformer. A block of your own can subclass it and override one part."""
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from models.config import ModelConfig, precision_of
+from models.config import CANON_TAPS, ModelConfig
+from models.context import Context
 from models.layout import by_row
-from models.rotary import Rotation, rotate
 
 
 def make_norm(config: ModelConfig, rngs: nnx.Rngs) -> nnx.LayerNorm | nnx.RMSNorm:
     kind = nnx.LayerNorm if config.norm == "layer" else nnx.RMSNorm
     return kind(config.width, epsilon=config.norm_epsilon, use_fast_variance=False, rngs=rngs)
-
-
-def dropout(x: jax.Array, rate: float, key: jax.Array | None, site: int) -> jax.Array:
-    if key is None or rate == 0:
-        return x
-    kept = jax.random.bernoulli(jax.random.fold_in(key, site), 1 - rate, x.shape)
-    return jnp.where(kept, x / (1 - rate), 0)
 
 
 class _Linear(nnx.Linear):
@@ -29,8 +22,22 @@ class _Linear(nnx.Linear):
         return flat.reshape(*inputs.shape[:-1], -1)
 
 
+class Canon(nnx.Module):
+    """Adds to each channel a weighted sum of itself at this token and the three before it."""
+
+    def __init__(self, channels: int, rngs: nnx.Rngs) -> None:
+        bound = CANON_TAPS**-0.5  # the usual start of a convolution
+        shape = (CANON_TAPS, channels)
+        self.taps = nnx.Param(jax.random.uniform(rngs(), shape, minval=-bound, maxval=bound))
+
+    def __call__(self, x_BTC: jax.Array, context: Context) -> jax.Array:
+        recent = [x_BTC, *context.earlier(x_BTC, CANON_TAPS - 1)]
+        mixed = sum(self.taps[back] * each for back, each in enumerate(recent))
+        return (x_BTC + mixed).astype(x_BTC.dtype)
+
+
 class Block(nnx.Module):
-    """One pre-norm layer, in two halves. The caller attends between them."""
+    """Attention and then an MLP, each after a norm, and each added to the residual stream."""
 
     def __init__(self, config: ModelConfig, key: jax.Array) -> None:
         rngs, width = nnx.Rngs(key), config.width
@@ -42,12 +49,11 @@ class Block(nnx.Module):
                 use_bias=config.biases == "all" or (qkv and config.biases == "qkv"),
                 kernel_init=nnx.initializers.normal(std),
                 dtype=jnp.dtype(config.dtype),
-                precision=precision_of(config.dtype),
                 rngs=rngs,
             )
 
         # GPT-2 shrinks whatever writes to the residual stream.
-        reads, writes = config.init_std, config.init_std / (2 * config.layers) ** 0.5
+        reads, writes = config.init_std, config.init_std / (2 * config.depth) ** 0.5
         self.config = config
         self.attention_norm = make_norm(config, rngs)
         self.query = linear(width, width, reads, qkv=True)
@@ -59,31 +65,33 @@ class Block(nnx.Module):
         self.mlp_out = linear(config.hidden, width, writes)
         if config.mlp == "swiglu":
             self.mlp_gate = linear(width, config.hidden, reads)
+        if config.canon:
+            self.canons = nnx.Dict(
+                {part: Canon(size, rngs) for part, size in config.canon_channels.items()}
+            )
 
-    def project(
-        self, x_BTD: jax.Array, rotation: Rotation | None
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Queries, keys and values, each [B, H, T, K]. A group's heads each get its keys."""
-        config, normed = self.config, self.attention_norm(x_BTD)
+    def __call__(self, x_BTD: jax.Array, context: Context) -> jax.Array:
+        attended = self.attention(self._through("attention_norm", x_BTD, context), context)
+        x_BTD = by_row(x_BTD + context.dropout(attended, 0))
+        computed = self.mlp(self._through("mlp_norm", x_BTD, context), context)
+        return by_row(x_BTD + context.dropout(computed, 1))
 
-        def heads(linear: _Linear, rotation: Rotation | None) -> jax.Array:
-            y_BTD = rotate(config, by_row(linear(normed)), rotation)
-            y_BTHK = y_BTD.reshape(*x_BTD.shape[:2], -1, config.head_dim)
-            return jnp.repeat(y_BTHK, config.heads // y_BTHK.shape[2], axis=2).swapaxes(1, 2)
+    def attention(self, normed_BTD: jax.Array, context: Context) -> jax.Array:
+        q, k, v = (self._through(part, normed_BTD, context) for part in ("query", "key", "value"))
+        return self.attention_out(context.attend(context.rotate(q), context.rotate(k), v))
 
-        return heads(self.query, rotation), heads(self.key, rotation), heads(self.value, None)
-
-    def update(
-        self, x_BTD: jax.Array, attended_BHTK: jax.Array, dropout_key: jax.Array | None = None
-    ) -> jax.Array:
-        """The residual stream after this layer."""
-        attended = self.attention_out(attended_BHTK.swapaxes(1, 2).reshape(x_BTD.shape))
-        x_BTD = by_row(x_BTD + dropout(attended, self.config.dropout, dropout_key, 0))
-        return by_row(x_BTD + dropout(self._mlp(x_BTD), self.config.dropout, dropout_key, 1))
-
-    def _mlp(self, x_BTD: jax.Array) -> jax.Array:
-        normed = self.mlp_norm(x_BTD)
-        hidden = by_row(self.mlp_in(normed))
+    def mlp(self, normed_BTD: jax.Array, context: Context) -> jax.Array:
+        hidden = self._through("mlp_in", normed_BTD, context)
         if self.config.mlp == "swiglu":
-            return self.mlp_out(jax.nn.silu(by_row(self.mlp_gate(normed))) * hidden)
+            gate = self._through("mlp_gate", normed_BTD, context)
+            return self.mlp_out(jax.nn.silu(gate) * hidden)
         return self.mlp_out(jax.nn.gelu(hidden, approximate=True))
+
+    def _through(self, part: str, x_BTD: jax.Array, context: Context) -> jax.Array:
+        """That norm or linear layer, and then its Canon layer if the model has them."""
+        y_BTC = by_row(getattr(self, part)(x_BTD))
+        return self.canons[part](y_BTC, context) if self.config.canon else y_BTC
+
+
+def make_block(config: ModelConfig, key: jax.Array) -> Block:
+    return (config.block.build if config.block else Block)(config, key)

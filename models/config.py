@@ -1,16 +1,27 @@
-"""A transformer's shape and options, and what follows from them by arithmetic."""
+"""A transformer's options, and what follows from them by arithmetic.
+
+`ModelConfig` is the one list of options. The config keys, what may change when a run resumes, and
+what export and `train.init_from` refuse all follow from its fields.
+"""
 
 import dataclasses
+import enum
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-_CHOICES = {
-    "dtype": ("float32", "bfloat16"),
-    "attention": ("auto", "plain", "cudnn", "splash"),
-    "positions": ("rotary", "learned", "none"),
-    "norm": ("layer", "rms"),
-    "mlp": ("gelu", "swiglu"),
-    "biases": ("all", "qkv", "none"),
-}
+CANON_TAPS = 4  # this token, and the three before it
+
+
+class Role(enum.Enum):
+    """What an option decides. One that names no role is part of the architecture."""
+
+    ARCHITECTURE = enum.auto()  # what the weights mean
+    TRAINING = enum.auto()  # how they are started or learned
+    SPEED = enum.auto()  # nothing but time, memory and rounding
+
+
+def _option(default: Any, role: Role = Role.ARCHITECTURE, among: tuple[str, ...] = ()) -> Any:
+    return dataclasses.field(default=default, metadata={"role": role, "among": among})
 
 
 def precision_of(dtype: Any) -> str | None:
@@ -28,6 +39,16 @@ class RotaryStretch(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
+class UserBlock:
+    """A block that takes the place of ours. The counts are of one layer."""
+
+    name: str
+    build: Callable[..., Any] = dataclasses.field(repr=False)  # from a config and a key
+    weights: int = 0
+    matrix_weights: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
 class ModelConfig:
     """The defaults are the paper's: GPT-2 with rotary positions."""
 
@@ -37,30 +58,48 @@ class ModelConfig:
     head_dim: int = 64
     mlp_dim: int = 0  # 0 is four times the width; `hidden` is the width in effect
     rotary_base: float = 10_000.0
-    init_std: float = 0.02  # of the blocks' first weights
-    embedding_std: float = 0.02
-    dropout: float = 0.0  # on the embeddings and on each block's two outputs
-    dtype: str = "float32"  # of matrix products; weights and the residual stream are float32
-    remat: bool = False  # recompute each block in the backward pass
-    unroll: bool = False  # no scan over layers: faster on a CPU, slower to compile
-    attention: str = "auto"  # the kernel for causal attention; "auto" goes by the platform
+    init_std: float = _option(0.02, Role.TRAINING)  # of the blocks' first weights
+    embedding_std: float = _option(0.02, Role.TRAINING)
+    dropout: float = _option(0.0, Role.TRAINING)  # on the embeddings and each block's two outputs
+    # Of matrix products. Weights and the residual stream are float32.
+    dtype: str = _option("float32", Role.TRAINING, ("float32", "bfloat16"))
+    remat: bool = _option(False, Role.SPEED)  # recompute each block in the backward pass
+    unroll: bool = _option(False, Role.SPEED)  # no scan over layers: faster on a CPU
+    # The kernel for causal attention. "auto" goes by the platform.
+    attention: str = _option("auto", Role.SPEED, ("auto", "plain", "cudnn", "splash"))
 
-    positions: str = "rotary"
+    positions: str = _option("rotary", among=("rotary", "learned", "none"))
     max_positions: int = 0  # how many are learned
     rotary_dim: int = 0  # how much of each head turns; 0 is all of it
     rotary_stretch: RotaryStretch | None = None
-    attention_dropout: float = 0.0  # on the attention weights
+    attention_dropout: float = _option(0.0, Role.TRAINING)  # on the attention weights
     tied: bool = True  # the output layer is the embedding
-    norm: str = "layer"
+    norm: str = _option("layer", among=("layer", "rms"))
     norm_epsilon: float = 1e-5
-    mlp: str = "gelu"
-    biases: str = "all"  # of the linear layers
+    mlp: str = _option("gelu", among=("gelu", "swiglu"))
+    biases: str = _option("all", among=("all", "qkv", "none"))  # of the linear layers
     kv_heads: int = 0  # fewer than `heads` for grouped queries; 0 is as many
+
+    loops: int = 1  # the stack of layers is applied so many times, with the same weights
+    canon: bool = False  # each block has Canon layers
+    block: UserBlock | None = None
+
+    @classmethod
+    def defaults(cls, *roles: Role) -> dict[str, Any]:
+        """Of the options that have one of these roles, or of all."""
+        return {
+            field.name: field.default
+            for field in dataclasses.fields(cls)
+            if field.default is not dataclasses.MISSING
+            and field.metadata.get("role", Role.ARCHITECTURE) in (roles or Role)
+        }
 
     def __post_init__(self) -> None:
         rules = {
             "vocab_size": (self.vocab_size >= 1, "at least 1"),
             "layers": (self.layers >= 1, "at least 1"),
+            "loops": (self.loops >= 1, "at least 1"),
+            "norm_epsilon": (0 <= self.norm_epsilon < 1, "at least 0 and below 1"),
             "heads": (self.heads >= 1, "at least 1"),
             "head_dim": (
                 self.head_dim >= 1 and (self.positions != "rotary" or self.turned % 2 == 0),
@@ -82,11 +121,39 @@ class ModelConfig:
                 "a divisor of heads",
             ),
         }
-        for name, choices in _CHOICES.items():
-            rules[name] = (getattr(self, name) in choices, f"one of {', '.join(choices)}")
+        for field in dataclasses.fields(self):
+            if choices := field.metadata.get("among"):
+                holds = getattr(self, field.name) in choices
+                rules[field.name] = (holds, f"one of {', '.join(choices)}")
         for name, (holds, requirement) in rules.items():
             if not holds:
                 raise ValueError(f"{name} must be {requirement}, not {getattr(self, name)!r}")
+
+    def architecture(self) -> dict[str, Any]:
+        """What the weights mean, by option. Two ways to say the same thing give the same."""
+        options = {name: getattr(self, name) for name in self.defaults(Role.ARCHITECTURE)}
+        return options | {
+            "mlp_dim": self.hidden,
+            "rotary_dim": self.turned,
+            "kv_heads": self.kv_heads or self.heads,
+            "block": self.block and self.block.name,
+        }
+
+    def departures(self, *ignoring: str) -> dict[str, Any]:
+        """The architectural options that are not the paper's, with their values."""
+        usual = {k: v for k, v in self.defaults(Role.ARCHITECTURE).items() if k not in ignoring}
+        papers = dataclasses.replace(self, **usual).architecture()
+        return {name: value for name, value in self.architecture().items() if value != papers[name]}
+
+    @property
+    def depth(self) -> int:
+        """How many layers a token passes through."""
+        return self.layers * self.loops
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether attention is known to be the only way from one token to another."""
+        return not (self.canon or self.block)
 
     @property
     def width(self) -> int:
@@ -105,28 +172,51 @@ class ModelConfig:
         return self.rotary_dim or self.head_dim
 
     @property
+    def canon_channels(self) -> dict[str, int]:
+        """The parts of a block that a Canon layer follows, with the size of their output."""
+        sizes = dict.fromkeys(("attention_norm", "query", "mlp_norm"), self.width)
+        sizes |= dict.fromkeys(("key", "value"), self.kv_width)
+        return sizes | dict.fromkeys(
+            ("mlp_in", "mlp_gate")[: 1 + (self.mlp == "swiglu")], self.hidden
+        )
+
+    @property
     def _mlp_inputs(self) -> int:
         return self.hidden * (2 if self.mlp == "swiglu" else 1)
 
     @property
-    def _matrix_weights(self) -> int:
+    def _norm_weights(self) -> int:
+        return self.width * (2 if self.norm == "layer" else 1)
+
+    @property
+    def _block_matrix_weights(self) -> int:
+        if self.block:
+            return self.block.matrix_weights
         attention = 2 * (self.width + self.kv_width)
-        return self.layers * self.width * (attention + self._mlp_inputs + self.hidden)
+        taps = CANON_TAPS * sum(self.canon_channels.values()) if self.canon else 0
+        return self.width * (attention + self._mlp_inputs + self.hidden) + taps
+
+    @property
+    def block_weights(self) -> int:
+        """Of one layer."""
+        if self.block:
+            return self.block.weights
+        qkv = self.width + 2 * self.kv_width
+        biases = {"none": 0, "qkv": qkv, "all": qkv + 2 * self.width + self._mlp_inputs}
+        return self._block_matrix_weights + biases[self.biases] + 2 * self._norm_weights
 
     def parameters(self, embeddings: bool = True) -> int:
         """The number of weights, with or without the embeddings and the output layer."""
-        qkv = self.width + 2 * self.kv_width
-        biases = {"none": 0, "qkv": qkv, "all": qkv + 2 * self.width + self._mlp_inputs}
-        norms = (2 * self.layers + 1) * self.width * (2 if self.norm == "layer" else 1)
-        body = self._matrix_weights + self.layers * biases[self.biases] + norms
         rows = self.vocab_size * (1 if self.tied else 2)
         rows += self.max_positions if self.positions == "learned" else 0
+        body = self.layers * self.block_weights + self._norm_weights
         return body + (rows * self.width if embeddings else 0)
 
     def flops_per_token(self, context: int) -> int:
         """Training FLOPs, forward and backward, by the usual count of 6N + 12LDT.
 
-        Attention counts in full, though half of it is masked. Recomputation does not count.
+        Each loop counts. So does all of attention, though half of it is masked. Recomputation
+        does not.
         """
-        weights = self._matrix_weights + self.vocab_size * self.width
-        return 6 * weights + 12 * self.layers * self.width * context
+        weights = self.depth * self._block_matrix_weights + self.vocab_size * self.width
+        return 6 * weights + 12 * self.depth * self.width * context

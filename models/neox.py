@@ -21,14 +21,15 @@ _MODULES = {
     "mlp_in": "gpt_neox.layers.{}.mlp.dense_h_to_4h",
     "mlp_out": "gpt_neox.layers.{}.mlp.dense_4h_to_h",
 }
-_FIXED = ("positions", "rotary_stretch", "tied", "norm", "mlp", "biases", "kv_heads")
+# The options that `neox_settings` writes out. Any other must be at its default.
+_CARRIED = ("layers", "heads", "head_dim", "mlp_dim", "rotary_base", "rotary_dim", "norm_epsilon")
 
 
 def neox_settings(config: ModelConfig, context: int, end: int) -> dict[str, Any]:
     """Its config.json. The token `end` also starts and pads."""
-    for name in _FIXED:
-        if getattr(config, name) != getattr(ModelConfig, name):
-            raise ValueError(f"a model with {name}={getattr(config, name)!r} cannot be exported")
+    if lost := config.departures(*_CARRIED):
+        options = ", ".join(f"model.{name}={value!r}" for name, value in lost.items())
+        raise ValueError(f"a model with {options} cannot be exported, since GPT-NeoX lacks that")
     return {
         "architectures": ["GPTNeoXForCausalLM"],
         "model_type": "gpt_neox",

@@ -5,6 +5,7 @@ logits are wanted, and W the window: each row's last tokens, from the first patc
 comes before the window or below the first patched layer is taken from the unpatched run.
 """
 
+import dataclasses
 import functools
 import operator
 from typing import NamedTuple
@@ -16,8 +17,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from models.attention import attention_map, masked_attention
-from models.block import Block
+from models.context import Context
 from models.transformer import Transformer
+from models.walk import walk
 
 __all__ = ["Activations", "logits_of", "patch", "read", "scan_heads"]
 
@@ -34,19 +36,25 @@ class Activations(NamedTuple):
     attention: Array  # [L, B, H, T, T]
 
 
+class _Reading(Context):
+    def _attend(self, q_BHTK: Array, k_BHTK: Array, v_BHTK: Array) -> Array:
+        causal = jnp.tri(q_BHTK.shape[2], dtype=bool)[None]
+        heads = masked_attention(q_BHTK, k_BHTK, v_BHTK, causal)
+        self.seen = (q_BHTK, k_BHTK, v_BHTK, heads, attention_map(q_BHTK, k_BHTK, causal))
+        return heads
+
+    def finish(self, before_BTD: Array, after_BTD: Array) -> Array:
+        self.seen = Activations(after_BTD, *self.seen)
+        return after_BTD
+
+
 @jax.jit
 def read(model: Transformer, tokens_BT: ArrayLike) -> Activations:
     """Pad short rows on the right, with any token."""
     first, turn = model.positioned(model.embed(jnp.asarray(tokens_BT)))
-    causal = jnp.tri(first.shape[1], dtype=bool)[None]
-
-    def layer(x_BTD: Array, block: Block) -> tuple[Array, Activations]:
-        q, k, v = block.project(x_BTD, turn)
-        heads = masked_attention(q, k, v, causal)
-        x_BTD = block.update(x_BTD, heads)
-        return x_BTD, Activations(x_BTD, q, k, v, heads, attention_map(q, k, causal))
-
-    seen = jax.lax.scan(layer, first, model.blocks)[1]
+    places_1T = jnp.arange(first.shape[1])[None]
+    context_at = lambda depth, _: _Reading(model.config, depth, places_1T, turn)  # noqa: E731
+    seen = walk(model.config, model.blocks, first, context_at).seen
     return seen._replace(states=jnp.concatenate([first[None], seen.states]))
 
 
@@ -107,7 +115,9 @@ def patch(
 
     patched_BT = variants.positions_BT.any(0)
     window = int(np.where(patched_BT, last_B[:, None] + 1 - np.arange(length), 0).max(initial=1))
-    if window > 1:
+    if not model.config.is_plain:
+        window = length  # of the tokens before it, the base has only the keys and values
+    elif window > 1:
         unit = max(4, 2 ** window.bit_length() // 16)  # few sizes, so few programs
         window = min(length, -(-window // unit) * unit)
     touched_NL = variants.heads_LH.any(-1) | variants.layers_L
@@ -137,7 +147,7 @@ def scan_heads(
     log_probabilities: bool = False,
 ) -> Array:
     """How the logits of `choices[B, C]` change when each head alone is patched: [L, H, B, C]."""
-    depth, heads = model.config.layers, model.config.heads
+    depth, heads = model.config.depth, model.config.heads
     each = np.eye(depth * heads, dtype=bool).reshape(-1, depth, heads)
     options = {"last": last, "choices": choices, "log_probabilities": log_probabilities}
     patched = patch(model, base, donor, positions, heads=each, **options)  # type: ignore[arg-type]
@@ -170,6 +180,39 @@ def _mask(name: str, given: ArrayLike | None, shape: tuple[int, ...]) -> np.ndar
     return np.broadcast_to(mask, shape)
 
 
+@dataclasses.dataclass(kw_only=True)
+class _Patching(Context):
+    """One variant's window, whose places are its `positions_BT`."""
+
+    base: Activations
+    donor: Activations | None
+    variant: _Variant
+    sees_BWS: Array
+
+    def inside(self, x_BTD: ArrayLike) -> Array:
+        return jnp.take_along_axis(x_BTD, self.positions_BT[..., None], axis=1)
+
+    def _attend(self, q_BHTK: Array, k_BHTK: Array, v_BHTK: Array) -> Array:
+        depth, before = self.depth, self.sees_BWS.shape[-1] - q_BHTK.shape[2]
+        k = jnp.concatenate([self.base.keys[depth, :, :, :before], k_BHTK], axis=2)
+        v = jnp.concatenate([self.base.values[depth, :, :, :before], v_BHTK], axis=2)
+        given = jnp.zeros(())
+        if self.donor is not None:
+            places = self.positions_BT[:, None, :, None]
+            given = jnp.take_along_axis(self.donor.heads[depth], places, 2)
+        here_BW1 = self.inside(self.variant.positions_BT[..., None])
+        replaced = here_BW1[:, None] & self.variant.heads_LH[depth][:, None, None]
+        own = masked_attention(q_BHTK, k, v, self.sees_BWS)
+        return jnp.where(replaced, given.astype(own.dtype), own)
+
+    def finish(self, before_BTD: Array, after_BTD: Array) -> Array:
+        depth, given = self.depth, jnp.zeros(())
+        if self.donor is not None:
+            given = self.inside(self.donor.states[depth + 1] - self.donor.states[depth])
+        replaced = self.inside(self.variant.positions_BT[..., None]) & self.variant.layers_L[depth]
+        return jnp.where(replaced, before_BTD + given, after_BTD)
+
+
 @functools.partial(jax.jit, static_argnames="window")
 def _resume(
     model: Transformer,
@@ -195,29 +238,21 @@ def _resume(
         axis=-1,
     )
 
-    def inside(x_BTD: ArrayLike) -> Array:
-        return jnp.take_along_axis(x_BTD, places_BW[..., None], axis=1)
-
-    def layer(index: Array, x_BWD: Array, variant: _Variant) -> Array:
-        block = jax.tree.map(lambda weights: weights[index], model.blocks)
-        given_heads = given_output = jnp.zeros(())
-        if donor is not None:
-            given_heads = jnp.take_along_axis(donor.heads[index], places_BW[:, None, :, None], 2)
-            given_output = inside(donor.states[index + 1] - donor.states[index])
-        here_BW1 = inside(variant.positions_BT[..., None])
-        q, k, v = block.project(x_BWD, turn)
-        k = jnp.concatenate([base.keys[index, :, :, :earlier], k], axis=2)
-        v = jnp.concatenate([base.values[index, :, :, :earlier], v], axis=2)
-        replaced = here_BW1[:, None] & variant.heads_LH[index][:, None, None]
-        heads = jnp.where(
-            replaced, given_heads.astype(q.dtype), masked_attention(q, k, v, sees_BWS)
-        )
-        after = block.update(x_BWD, heads)
-        return jnp.where(here_BW1 & variant.layers_L[index], x_BWD + given_output, after)
-
     def finish(variant: _Variant) -> Array:
-        step = functools.partial(layer, variant=variant)
-        x_BWD = jax.lax.fori_loop(lowest, model.config.layers, step, inside(base.states[lowest]))
+        def context_at(depth: Array, _: None) -> _Patching:
+            return _Patching(
+                model.config,
+                depth,
+                places_BW,
+                turn,
+                base=base,
+                donor=donor,
+                variant=variant,
+                sees_BWS=sees_BWS,
+            )
+
+        first_BWD = context_at(lowest, None).inside(base.states[lowest])
+        x_BWD = walk(model.config, model.blocks, first_BWD, context_at, start=lowest).x_BTD
         return x_BWD[jnp.arange(len(last_B)), last_B - start_B1[:, 0]]
 
     return jax.vmap(finish)(variants)

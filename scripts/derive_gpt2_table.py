@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from igsm.data.phrasebook import phrasebook
 from igsm.data.settings import MAX_MODULUS, World
-from igsm.data.wording import MARKERS, WORD
+from igsm.data.text.phrasebook import phrasebook
+from igsm.data.text.wording import MARKERS, WORD
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
         ids.update(parts)
         if len(parts) > 1:
             split_words[word] = [text for text, _ in parts]
-    table = Path(__file__).parents[1] / "igsm" / "data" / "gpt2.json"
+    table = Path(__file__).parents[1] / "igsm" / "data" / "text" / "gpt2.json"
     table.write_text(json.dumps({"ids": ids, "words": split_words}, sort_keys=True) + "\n")
 
 

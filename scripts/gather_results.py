@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from etils import epath
 from scipy import stats
 
+from igsm.figures.tables import grouped
 from igsm.report.models import read_model
-from igsm.report.tables import grouped
 from igsm.runs.cells import State, status
 from igsm.runs.results import Line, where, write_lines
 from igsm.runs.run import Run

@@ -10,7 +10,7 @@ import pytest
 from igsm.data import World
 from igsm.data.records import chunks, records_of
 from igsm.data.source import Capacity
-from igsm.evaluation.subject import Subject
+from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.runs.config import load_config
 from igsm.runs.mesh import make_mesh
 from igsm.runs.run import Checkpoint, Run
@@ -39,13 +39,13 @@ def records(problems, count, labels=False, capacity=LARGEST, **which):
     return [record for chunk in drawn for record in records_of(problems.world, chunk, labels)]
 
 
-def subject_of(workdir, devices=4, **overrides):
+def evaluated_model(workdir, devices=4, **overrides):
     config = load_config(
         "smoke", {key.replace("__", "."): value for key, value in overrides.items()}
     )
     mesh = make_mesh(1, jax.devices()[:devices])
     run = Run(Run.open(workdir).path, config)
-    return Subject(run, config, mesh, Checkpoint(20, "id", random_model(config, mesh)))
+    return EvaluatedModel(run, config, mesh, Checkpoint(20, "id", random_model(config, mesh)))
 
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")

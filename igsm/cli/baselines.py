@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from igsm.cli import flags
 from igsm.cli.main import Parser
 from igsm.compilation import cache_compilations
-from igsm.probing.settings import validate_probe
-from igsm.probing.tables import baselines
 from igsm.runs.config import load_config
+from igsm.tasks.baselines import baselines
+from igsm.tasks.probing import check_named_probes
 
 
 def main(argv: Sequence[str]) -> int:
@@ -19,7 +19,7 @@ def main(argv: Sequence[str]) -> int:
     if args.samples < 1:
         parser.error("--samples must be at least 1")
     config = load_config(args.config, overrides)
-    validate_probe(config)
+    check_named_probes(config)
     cache_compilations()
     for line in baselines(config, args.samples):
         print(json.dumps(line), flush=True)

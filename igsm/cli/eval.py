@@ -6,23 +6,33 @@ from collections.abc import Iterable, Sequence
 from igsm.cli import flags
 from igsm.cli.main import Parser
 from igsm.cli.tables import worked_problem
-from igsm.evaluator import DEFAULT_TASKS, TASKS, Results, evaluate, evaluate_each
-from igsm.report.tables import TABLES
+from igsm.evaluator import (
+    DEFAULT_TASKS,
+    TASKS,
+    Results,
+    evaluate,
+    evaluate_each,
+    plot_over_training_path,
+)
 from igsm.runs import runtime
 from igsm.runs.run import Run
+from igsm.tasks import Task, find_tasks
 
 
-def _print(run: Run, results: Results) -> None:
-    step = next(line["step"] for lines in results.values() for line in lines)
-    folder = run.path / "eval" / str(step)
+def _print(run: Run, tasks: Sequence[Task], results: Results) -> None:
+    results = {name: lines for name, lines in results.items() if lines}
+    if not results:
+        return
+    folder = run.path / "eval" / str(next(iter(results.values()))[0]["step"])
     for line in results.get("accuracy", []):
         if line.get("op") == run.config.data.max_op and (folder / line["outputs"]).exists():
             with (folder / line["outputs"]).open() as outputs:
                 print(f"\nThe first {line['set']} problem of the {line['split']} split")
                 print(worked_problem(json.loads(outputs.readline())))
             break
-    for task, lines in results.items():
-        print(f"\n{TABLES[task](lines).text()}")
+    for task in tasks:
+        if task.name in results:
+            print(f"\n{task.table(results[task.name]).text()}")
     plots = [path for task in results if (path := folder / f"{task}.png").exists()]
     print(f"\nResults: {folder}", *(f"Plot:    {path}" for path in plots), sep="\n", flush=True)
 
@@ -33,25 +43,34 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--tasks",
         default=",".join(DEFAULT_TASKS),
-        help=f"of {','.join(TASKS)} (default: %(default)s)",
+        help=f"of {','.join(TASKS)}, and FILE.py:NAME for your own (default: %(default)s)",
     )
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--step", help="a checkpoint's step, or all (default: the newest)")
     which.add_argument("--follow", action="store_true", help="all, and new ones while it trains")
+    flags.add_recompute_flag(parser)
+    flags.add_trust_flag(parser)
     flags.add_cluster_flags(parser)
     args, overrides = flags.parse_with_overrides(parser, argv)
     if args.step not in (None, "all") and not args.step.isdecimal():
         parser.error(f"--step must be a number or all, not {args.step!r}")
-    tasks = [task.strip() for task in args.tasks.split(",")]
+    options = {"overrides": overrides, "recompute": args.recompute, "trust_code": args.trust_code}
 
     with runtime.started(flags.cluster(args)):
+        # Only now, since a user's file may use a device as it is run.
+        tasks = find_tasks([task.strip() for task in args.tasks.split(",")])
         evaluated: Iterable[Results]
         if args.follow or args.step == "all":
-            evaluated = evaluate_each(args.workdir, tasks, follow=args.follow, overrides=overrides)
+            evaluated = evaluate_each(args.workdir, tasks, follow=args.follow, **options)
         else:
             step = None if args.step is None else int(args.step)
-            evaluated = [evaluate(args.workdir, tasks, step=step, overrides=overrides)]
+            evaluated = [evaluate(args.workdir, tasks, step=step, **options)]
         for results in evaluated:
             if runtime.is_main_process():
-                _print(Run.open(args.workdir), results)
+                _print(Run.open(args.workdir), tasks, results)
+        for task in (
+            tasks if (args.follow or args.step == "all") and runtime.is_main_process() else ()
+        ):
+            if (plot := plot_over_training_path(Run.open(args.workdir), task)).exists():
+                print(f"Plot:    {plot}")
     return 0

@@ -29,6 +29,18 @@ def parse_with_overrides(
     return parser.parse_args(rest), overrides
 
 
+def add_recompute_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--recompute", action="store_true", help="reuse no stored result, as after a change of code"
+    )
+
+
+def add_trust_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust-code", action="store_true", help="run the block.py that the run directory holds"
+    )
+
+
 def positive(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise ValueError(text)

@@ -14,7 +14,7 @@ from igsm.cli.problem_flags import add_problem_flags, problem_set
 from igsm.compilation import cache_compilations
 from igsm.data import generate, generate_tokens
 from igsm.data.prompts import with_prompts
-from igsm.data.text import longest_problem
+from igsm.data.text.sentences import longest_problem
 from igsm.errors import UserError
 
 

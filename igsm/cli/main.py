@@ -44,9 +44,14 @@ class Parser(argparse.ArgumentParser):
 
 def _dispatch(argv: Sequence[str]) -> int:
     if not argv or argv[0] in ("-h", "--help"):
-        print("usage: igsm COMMAND [--help]\n")
+        print("usage: igsm COMMAND [--help], or igsm --version\n")
         for name, purpose in COMMANDS.items():
             print(f"  {name:<10} {purpose}")
+        return 0
+    if argv[0] == "--version":
+        from importlib import metadata  # slow to import, and nothing else needs it
+
+        print(f"igsm {metadata.version('igsm')}")
         return 0
     if argv[0] not in COMMANDS:
         raise UserError(f"no command {argv[0]!r}; choose from {', '.join(COMMANDS)}")

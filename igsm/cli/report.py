@@ -12,6 +12,13 @@ from igsm.studies.directory import MANIFEST
 def main(argv: Sequence[str]) -> int:
     parser = Parser("report")
     parser.add_argument("directory", help="of a sweep, a run or a study, finished or not")
-    path = files.resolve(parser.parse_args(argv).directory)
-    print(report_study(path) if (path / MANIFEST).exists() else write_report(path))
+    parser.add_argument("--by", metavar="KEY", help="compare runs by this config key: model.loops")
+    args = parser.parse_args(argv)
+    path = files.resolve(args.directory)
+    if not (path / MANIFEST).exists():
+        print(write_report(path, args.by))
+    elif args.by is None:
+        print(report_study(path))
+    else:
+        parser.error("--by is for runs and sweeps, and this is a study")
     return 0

@@ -8,10 +8,10 @@ from igsm.cli.main import Parser
 from igsm.cli.tables import worked_problem
 from igsm.compilation import cache_compilations
 from igsm.evaluation.decoding import Decoder
+from igsm.evaluation.evaluated import draw, solver
 from igsm.evaluation.memory import rows_to_decode
-from igsm.evaluation.settings import exact_sets, plain_set, validate_eval
-from igsm.evaluation.subject import draw, solver
-from igsm.evaluation.typed import read_typed
+from igsm.evaluation.sets import exact_sets, plain_set, validate_eval
+from igsm.evaluation.user_problem import read_typed
 from igsm.evaluator import evaluation_config
 from igsm.runs.hardware import hardware_of
 from igsm.runs.mesh import make_mesh
@@ -28,9 +28,10 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--op", type=int, help="with --index: from the set with exactly this op")
     parser.add_argument("--split", default="test", help="with --index (default: test)")
     parser.add_argument("--decoder", default="greedy", help="greedy (default), sample or beam")
+    flags.add_trust_flag(parser)
     args, overrides = flags.parse_with_overrides(parser, argv)
 
-    run = Run.open(args.workdir)
+    run = Run.open(args.workdir, args.trust_code)
     config = evaluation_config(run, overrides)
     validate_eval(config)
     decoder = Decoder(args.decoder, config.eval.temperature, config.eval.beams)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from igsm.cli.main import Parser
-from igsm.report.tables import Table
+from igsm.figures.tables import Table
 from igsm.runs.cells import State, status
 
 

@@ -18,6 +18,7 @@ def main(argv: Sequence[str]) -> int:
         help=f"{', '.join(PRESETS)} or a file (default: %(default)s)",
     )
     parser.add_argument("--model", help="for symbolic: a name on Hugging Face's hub, or a folder")
+    flags.add_recompute_flag(parser)
     args, overrides = flags.parse_with_overrides(parser, argv)
     if args.model is not None:
         if args.study != "symbolic":
@@ -25,6 +26,6 @@ def main(argv: Sequence[str]) -> int:
         overrides["model"] = args.model
     config = load_study(args.study, args.config, overrides)
     with runtime.started(runtime.Cluster()):
-        page = run_study(args.study, config, args.workdir or f"runs/{args.study}")
+        page = run_study(args.study, config, args.workdir or f"runs/{args.study}", args.recompute)
     print(f"Results: {page.parent.parent / 'results.jsonl'}\nReport:  {page}")
     return 0

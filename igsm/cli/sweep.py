@@ -61,6 +61,7 @@ def _sweep(argv: Sequence[str]) -> int:
     flags.add_dry_run_flags(parser).add_argument(
         "--bandwidth", type=flags.positive, help="bytes a second of one device's memory"
     )
+    flags.add_recompute_flag(parser)
     flags.add_cluster_flags(parser)
     args, overrides = flags.parse_with_overrides(parser, argv)
     flags.check_dry_run_flags(parser, args)
@@ -81,7 +82,13 @@ def _sweep(argv: Sequence[str]) -> int:
 
     slots = [Slot(gpus=gpus) for gpus in args.gpus] + [Slot(cores=cores) for cores in args.cores]
     summary = run_sweep(
-        sweep, args.workdir, index=args.index, slots=slots, cluster=cluster, only=args.only
+        sweep,
+        args.workdir,
+        index=args.index,
+        slots=slots,
+        cluster=cluster,
+        only=args.only,
+        recompute=args.recompute,
     )
     states = list(summary.states.values())
     if runtime.is_main_process():

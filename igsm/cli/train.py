@@ -25,7 +25,7 @@ def _print(report: dict[str, str]) -> None:
 def _train(argv: Sequence[str]) -> int:
     # These take seconds to import, during which a signal may come.
     from igsm.cli import flags
-    from igsm.runs import runtime
+    from igsm.runs import blocks, runtime
     from igsm.runs.config import load_config
     from igsm.runs.hardware import hardware_of, named_hardware
     from igsm.runs.mesh import make_mesh
@@ -53,6 +53,7 @@ def _train(argv: Sequence[str]) -> int:
         return 0
     try:
         with runtime.started(flags.cluster(args)):
+            config = blocks.pinned_everywhere(config)
             if args.dry_run:
                 report = dry_run(config, make_mesh(config.mesh.fsdp), args.rate)
                 if runtime.is_main_process():
@@ -60,8 +61,8 @@ def _train(argv: Sequence[str]) -> int:
                 return 0
             mesh, measure = make_mesh(config.mesh.fsdp), None
             if config.train.eval_every:
-                from igsm.evaluation.accuracy import monitor, monitor_rows
-                from igsm.evaluation.settings import validate_eval
+                from igsm.evaluation.monitor import monitor, monitor_rows
+                from igsm.evaluation.sets import validate_eval
 
                 validate_eval(config)
                 hardware = hardware_of(config, mesh)

@@ -2,6 +2,6 @@
 
 from igsm.data.records import generate, generate_tokens
 from igsm.data.settings import DATA_VERSION, ProblemSet, World
-from igsm.data.vocabulary import Vocabulary
+from igsm.data.text.vocabulary import Vocabulary
 
 __all__ = ["DATA_VERSION", "ProblemSet", "Vocabulary", "World", "generate", "generate_tokens"]

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from igsm.data.labels import Facts, facts_of
-from igsm.data.problems import Problems
-from igsm.data.reach import CHUNK, check_reach, draw_chunk
+from igsm.data.feasibility import CHUNK, check_reach, draw_chunk
+from igsm.data.graphs.labels import Facts, facts_of
+from igsm.data.graphs.problems import Problems
 from igsm.data.settings import ProblemSet, Style, World
 from igsm.data.source import MAX_INDEX, Capacity, Source
-from igsm.data.text import longest_problem, tokens_of
-from igsm.data.vocabulary import vocabulary
-from igsm.data.wording import categories
+from igsm.data.text.sentences import longest_problem, tokens_of
+from igsm.data.text.vocabulary import vocabulary
+from igsm.data.text.wording import categories
 from igsm.errors import UserError
 
 Record = dict[str, Any]

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from igsm.data.pieces import MAX_LENGTH, Layout, spell
-from igsm.data.problems import Problems, draw_problems
-from igsm.data.reach import CHUNK, check_reach, draw_chunk
-from igsm.data.search import spread
+from igsm.data.feasibility import CHUNK, check_reach, draw_chunk
+from igsm.data.graphs.problems import Problems, draw_problems
+from igsm.data.graphs.search import spread
+from igsm.data.integers.concatenation import MAX_LENGTH, Layout, spell
 from igsm.data.settings import ProblemSet, Style
 from igsm.data.source import Source
-from igsm.data.text import Role, longest_problem, pieces_of
-from igsm.data.vocabulary import vocabulary
+from igsm.data.text.sentences import Role, longest_problem, pieces_of
+from igsm.data.text.vocabulary import vocabulary
 from igsm.errors import UserError
 
 __all__ = ["Role", "Rows", "check_context", "pack_rows"]

@@ -1,10 +1,10 @@
 """What defines a distribution of problems, and the limits on it."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from igsm.errors import UserError
+from igsm.requirements import require_among, require_within
 
 # Rises whenever any (settings, seed, index) gives other tokens than before.
 DATA_VERSION = 2
@@ -16,18 +16,6 @@ GROUP_SIZE = 20
 BUCKETS = 23
 TOKENS = ("gpt2", "word", "name", "parameter", "terse", "direct")
 SPLITS = {"train": range(16), "test": range(16, BUCKETS), "all": range(BUCKETS)}
-
-
-def _require_within(name: str, value: int, low: int, high: int, reason: str = "") -> None:
-    if not isinstance(value, int) or not low <= value <= high:
-        raise UserError(
-            f"{name} must be a whole number from {low} to {high}{reason}, not {value!r}"
-        )
-
-
-def _require_among(name: str, value: str, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise UserError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,10 +35,10 @@ class World:
         return self.tokens in ("parameter", "terse", "direct")
 
     def __post_init__(self) -> None:
-        _require_within("modulus", self.modulus, 2, MAX_MODULUS)
-        _require_within("hierarchies", self.hierarchies, 1, 4)
-        _require_within("category_size", self.category_size, 4, 100)
-        _require_among("tokens", self.tokens, TOKENS)
+        require_within("modulus", self.modulus, 2, MAX_MODULUS)
+        require_within("hierarchies", self.hierarchies, 1, 4)
+        require_within("category_size", self.category_size, 4, 100)
+        require_among(vars(self), "tokens", TOKENS)
         if self.tokens == "direct" and not self.ordered_letters:
             raise UserError("the direct tokens leave the letters out, so they need ordered_letters")
         if self.category_size > GROUP_SIZE and self.category_size % GROUP_SIZE:
@@ -88,10 +76,10 @@ class ProblemSet:
     world: World = World()
 
     def __post_init__(self) -> None:
-        _require_within("op", self.max_op, 1, MAX_OP, ", since there are 52 letters")
-        _require_within("max_ip", self.max_ip, 2, MAX_IP, ", the edges that a structure can have")
-        _require_among("split", self.split, tuple(SPLITS))
-        _require_among("format", self.format, ("pq", "qp"))
+        require_within("op", self.max_op, 1, MAX_OP, ", since there are 52 letters")
+        require_within("max_ip", self.max_ip, 2, MAX_IP, ", the edges that a structure can have")
+        require_among(vars(self), "split", tuple(SPLITS))
+        require_among(vars(self), "format", ("pq", "qp"))
         if not 0 <= self.retry_rate <= 0.9:
             raise UserError(f"the retry rate must be from 0 to 0.9, not {self.retry_rate!r}")
         if self.max_op > _most_operations(self.max_ip):

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from scipy import special, stats
 
-from igsm.data.draws import Key
+from igsm.data.integers.draws import Key
 from igsm.data.settings import GROUP_SIZE, MAX_OP, SPLITS, ProblemSet, Style
 from igsm.errors import UserError
 

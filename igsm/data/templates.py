@@ -8,8 +8,8 @@ import numpy as np
 from scipy import optimize, stats
 from tqdm import trange
 
-from igsm.data.buckets import template_of
-from igsm.data.reach import CHUNK, check_reach, draw_chunk
+from igsm.data.feasibility import CHUNK, check_reach, draw_chunk
+from igsm.data.graphs.buckets import template_of
 from igsm.data.settings import ProblemSet
 from igsm.data.source import Capacity, Source
 from igsm.errors import UserError

@@ -13,10 +13,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from igsm.data.pieces import MAX_LENGTH
+from igsm.data.integers.concatenation import MAX_LENGTH
 from igsm.errors import UserError
 from igsm.runs.mesh import AXES
-from models import Cache, Transformer
+from models import Transformer
+from models.cache import AnyCache
 
 DECODERS = ("greedy", "sample", "beam")
 PREFILL_TOKENS = 32
@@ -45,11 +46,11 @@ class Texts(NamedTuple):
     lengths: Array  # [rows]; a row of length 0, or as long as the context, is left alone
 
 
-def _prefill(model: Transformer, prompts: Texts, is_open: Array) -> Cache:
+def _prefill(model: Transformer, prompts: Texts, is_open: Array) -> AnyCache:
     rows, context = prompts.tokens.shape
     width = min(PREFILL_TOKENS, context)
 
-    def read(turn: Array, cache: Cache) -> Cache:
+    def read(turn: Array, cache: AnyCache) -> AnyCache:
         start = jnp.minimum(turn * width, context - width)
         places = start + jnp.arange(width)
         tokens = lax.dynamic_slice_in_dim(prompts.tokens, start, width, axis=1)
@@ -61,7 +62,7 @@ def _prefill(model: Transformer, prompts: Texts, is_open: Array) -> Cache:
     return lax.fori_loop(0, turns, read, model.init_cache(rows, context))
 
 
-def _next_logits(model: Transformer, texts: Texts, cache: Cache) -> tuple[Array, Cache]:
+def _next_logits(model: Transformer, texts: Texts, cache: AnyCache) -> tuple[Array, AnyCache]:
     last = jnp.maximum(texts.lengths - 1, 0)[:, None]
     visible = jnp.arange(texts.tokens.shape[1]) <= last
     token = jnp.take_along_axis(texts.tokens, last, axis=1)
@@ -88,7 +89,7 @@ def _has_room(texts: Texts, limits: Array) -> Array:
 def _single(
     model: Transformer, prompts: Texts, limits: Array, keys: Array, decoder: Decoder, end: int
 ) -> Texts:
-    def advance(state: tuple[Texts, Cache, Array]) -> tuple[Texts, Cache, Array]:
+    def advance(state: tuple[Texts, AnyCache, Array]) -> tuple[Texts, AnyCache, Array]:
         texts, cache, is_open = state
         logits, cache = _next_logits(model, texts, cache)
         if decoder.name == "sample":
@@ -104,7 +105,7 @@ def _single(
 
 class _Search(NamedTuple):
     live: Texts  # [rows * beams]
-    cache: Cache
+    cache: AnyCache
     scores: Array  # [rows, beams]: each live beam's log-probability
     best: Texts  # [rows]: the best finished beam, or until there is one the best live beam
     finished: Array  # [rows, beams]: the best finished beams' log-probabilities per token

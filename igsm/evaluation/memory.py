@@ -1,13 +1,17 @@
 """The memory plan of decoding: how many problems a device takes at once."""
 
+import functools
 import math
 
+import jax
 from ml_collections import ConfigDict
 
 from igsm.evaluation.decoding import PREFILL_TOKENS, Decoder
 from igsm.runs import memory
 from igsm.runs.hardware import Hardware
 from igsm.runs.settings import model_config
+from models import ModelConfig
+from models.cache import empty_cache
 
 
 def rows_to_decode(
@@ -31,10 +35,17 @@ def rows_to_decode(
 def decoding_bytes(config: ConfigDict, hardware: Hardware, decoder: Decoder, rows: int) -> float:
     """On one device, which holds the whole model, and a cache for every beam of every row."""
     model, context = model_config(config), config.eval.context
-    cache = 2 * model.layers * model.width * context * memory.number_bytes(model, hardware)
+    cache = context * cache_bytes(model, memory.number_bytes(model, hardware))
     # A beam search reorders its cache into a second one. Else a compiler may still copy the keys
     # into another layout, and a layer's cache to read it.
     caches = 2 * decoder.beams if decoder.name == "beam" else 1.5
     prefill = PREFILL_TOKENS * memory.forward_bytes(model, hardware, context)
     weights = 4 * model.parameters() + memory.cast_weights_bytes(model, hardware)
-    return weights + rows * (caches * cache * (1 + 1 / model.layers) + prefill)
+    return weights + rows * (caches * cache * (1 + 1 / model.depth) + prefill)
+
+
+@functools.cache
+def cache_bytes(model: ModelConfig, least_number_bytes: int = 0) -> int:
+    """For each slot of each row."""
+    arrays = jax.tree.leaves(jax.eval_shape(lambda: empty_cache(model, rows=1, slots=1)))
+    return sum(each.size * max(each.dtype.itemsize, least_number_bytes) for each in arrays)

@@ -13,11 +13,11 @@ from jax.sharding import Mesh
 
 from igsm.checking import Verdict, check
 from igsm.data import World
-from igsm.data.pieces import MAX_LENGTH
-from igsm.data.reach import CHUNK
+from igsm.data.feasibility import CHUNK
+from igsm.data.integers.concatenation import MAX_LENGTH
 from igsm.data.records import Chunk, Record, records_of
-from igsm.data.vocabulary import vocabulary
-from igsm.data.wording import Phrase
+from igsm.data.text.vocabulary import vocabulary
+from igsm.data.text.wording import Phrase
 from igsm.evaluation.decoding import Decoder, Texts, decode
 from igsm.runs.mesh import batch_sharding, place
 from models import Transformer

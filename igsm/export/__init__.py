@@ -6,14 +6,14 @@ import jax
 import safetensors.numpy
 from etils import epath
 
-from igsm.data.vocabulary import vocabulary
-from igsm.data.wording import Phrase
+from igsm.data.text.vocabulary import vocabulary
+from igsm.data.text.wording import Phrase
 from igsm.errors import UserError
 from igsm.export.tokenizer import make_tokenizer
 from igsm.runs import files
 from igsm.runs.mesh import make_mesh
 from igsm.runs.run import Run
-from igsm.runs.settings import problem_set
+from igsm.runs.settings import model_config, problem_set
 from models.neox import neox_settings, neox_tensors
 
 __all__ = ["export"]
@@ -24,9 +24,12 @@ def export(workdir: epath.PathLike, out: epath.PathLike, step: int | None = None
     run, folder = Run.open(workdir), files.resolve(out)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} is not an empty folder; choose another, or empty it")
-    checkpoint = run.load(make_mesh(1, jax.devices()[:1]), step)
     world, context = problem_set(run.config).world, run.config.eval.context
-    settings = neox_settings(checkpoint.model.config, context, vocabulary(world).end)
+    try:
+        settings = neox_settings(model_config(run.config), context, vocabulary(world).end)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    checkpoint = run.load(make_mesh(1, jax.devices()[:1]), step)
     markers = dict.fromkeys(("bos_token", "eos_token", "pad_token"), Phrase.END.value)
     tokenizer_settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",

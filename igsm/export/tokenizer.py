@@ -5,8 +5,8 @@ import re
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from igsm.data.settings import World
-from igsm.data.vocabulary import vocabulary
-from igsm.data.wording import Phrase
+from igsm.data.text.vocabulary import vocabulary
+from igsm.data.text.wording import Phrase
 
 
 def make_tokenizer(world: World) -> Tokenizer:

@@ -1,17 +1,30 @@
-"""Figures, drawn from result lines or text alone."""
+"""What all plots and tables are made with. A task's own are in its module of `igsm.tasks`."""
 
 import io
 
 from etils import epath
 from matplotlib.figure import Figure
+from matplotlib.image import imread
 
 from igsm.runs.files import write_atomically
 from igsm.runs.runtime import is_main_process
+
+_DPI = 150
 
 
 def save_figure(figure: Figure, path: epath.Path) -> None:
     """In the format of the path's suffix. Only the main process writes."""
     if is_main_process():
         image = io.BytesIO()
-        figure.savefig(image, format=path.suffix[1:].lower(), dpi=150)
+        figure.savefig(image, format=path.suffix[1:].lower(), dpi=_DPI)
         write_atomically(path, image.getvalue())
+
+
+def as_figure(path: epath.Path) -> Figure:
+    """A PNG that `save_figure` wrote, as a figure again."""
+    pixels = imread(io.BytesIO(path.read_bytes()))
+    figure = Figure(figsize=(pixels.shape[1] / _DPI, pixels.shape[0] / _DPI))
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.imshow(pixels)
+    axes.set_axis_off()
+    return figure

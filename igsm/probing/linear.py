@@ -17,14 +17,15 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from igsm.data.reach import CHUNK
-from igsm.evaluation.subject import Subject
+from igsm.data.feasibility import CHUNK
+from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.probing import streams
+from igsm.probing.definitions import Probe
 from igsm.probing.features import features
 from igsm.probing.samples import Samples
 from igsm.probing.scoring import Reader
 from igsm.probing.store import Store
-from igsm.probing.tasks import Probe
+from igsm.runs import adam
 from igsm.runs.mesh import replicated
 from models import Transformer
 
@@ -38,7 +39,7 @@ def settings(config: ConfigDict) -> dict[str, object]:
     return {"linear_samples": config.probe.linear_samples}
 
 
-class Block(NamedTuple):
+class StateBlock(NamedTuple):
     states_LND: Array
     labels_NP: Array
     valid_N: Array
@@ -49,7 +50,7 @@ class Heads(NamedTuple):
     bias_LPC: Array
 
 
-class State(NamedTuple):
+class LinearFit(NamedTuple):
     mean_LD: Array
     whitening_LDD: Array
     heads: Heads
@@ -59,13 +60,13 @@ class State(NamedTuple):
         return _einsum("lnd,lde->lne", states_LND - self.mean_LD[:, None], self.whitening_LDD)
 
 
-def first_state(layers: int, width: int, probes: int, classes: int) -> State:
+def first_state(layers: int, width: int, probes: int, classes: int) -> LinearFit:
     heads = Heads(jnp.zeros((layers, width, probes, classes)), jnp.zeros((layers, probes, classes)))
-    moments = optax.scale_by_adam().init(heads)
-    return State(jnp.zeros((layers, width)), jnp.zeros((layers, width, width)), heads, moments)
+    moments = adam.start(heads)
+    return LinearFit(jnp.zeros((layers, width)), jnp.zeros((layers, width, width)), heads, moments)
 
 
-def with_whitening(state: State, block: Block) -> State:
+def with_whitening(state: LinearFit, block: StateBlock) -> LinearFit:
     means, matrices = [], []
     for states_ND in np.asarray(block.states_LND):
         kept = states_ND[block.valid_N].astype(np.float64)
@@ -82,7 +83,7 @@ def _logits(heads: Heads, white_LND: Array) -> Array:
 
 
 @jax.jit
-def fit_block(state: State, block: Block, number: int, blocks: int) -> State:
+def fit_block(state: LinearFit, block: StateBlock, number: int, blocks: int) -> LinearFit:
     """Adam on block `number` of `blocks`, at a rate that falls linearly to 0 over all of them."""
     white_LND = state.whiten(block.states_LND)
     rows = jnp.flatnonzero(block.valid_N, size=len(block.valid_N))
@@ -96,67 +97,70 @@ def fit_block(state: State, block: Block, number: int, blocks: int) -> State:
             logits, jax.nn.one_hot(block.labels_NP[rows], logits.shape[-1])
         ).sum()
 
-    def step(state: State, batch: tuple[Array, Array]) -> tuple[State, None]:
+    def step(state: LinearFit, batch: tuple[Array, Array]) -> tuple[LinearFit, None]:
         rows, rate = batch
         gradient = jax.grad(loss)(state.heads, rows)
-        direction, moments = optax.scale_by_adam().update(gradient, state.moments)
-        heads = optax.tree.add_scale(state.heads, -rate, direction)
+        heads, moments = adam.step(state.heads, state.moments, gradient, rate)
         return state._replace(heads=heads, moments=moments), None
 
     return lax.scan(step, state, (rows, rates))[0]
 
 
 @jax.jit
-def predict(state: State, states_LND: Array) -> Array:
+def predict(state: LinearFit, states_LND: Array) -> Array:
     return _logits(state.heads, state.whiten(states_LND)).argmax(-1)
 
 
 @functools.partial(jax.jit, static_argnames="mesh")
 def _states(model: Transformer, samples: Samples, mesh: Mesh) -> Array:
-    states_LBSD = features(model, samples, model.config.layers)
+    states_LBSD = features(model, samples, model.config.depth)
     states_LND = states_LBSD.reshape(len(states_LBSD), -1, states_LBSD.shape[-1])
     return lax.with_sharding_constraint(states_LND, replicated(mesh))
 
 
-def _block(subject: Subject, model: Transformer, samples: Samples, size: int) -> Block:
+def _block(
+    evaluated: EvaluatedModel, model: Transformer, samples: Samples, size: int
+) -> StateBlock:
     """The valid samples' states first, then zeros up to `size`, so that all blocks are alike."""
     shape = model.config
-    states = np.zeros((shape.layers, size, shape.width), np.float32)
+    states = np.zeros((shape.depth, size, shape.width), np.float32)
     labels, filled = np.zeros((size, samples.labels.shape[-1]), np.int32), 0
-    for batch in streams.batches(subject, samples):
-        own = jax.device_get(_states(model, streams.on_mesh(batch, subject.mesh), subject.mesh))
+    for batch in streams.batches(evaluated, samples):
+        own = jax.device_get(_states(model, streams.on_mesh(batch, evaluated.mesh), evaluated.mesh))
         places = slice(filled, filled + batch.valid.sum())
         states[:, places], labels[places] = own[:, batch.valid.ravel()], batch.labels[batch.valid]
         filled = places.stop
-    return Block(states, labels, np.arange(size) < filled)  # type: ignore[arg-type]
+    return StateBlock(states, labels, np.arange(size) < filled)  # type: ignore[arg-type]
 
 
-def fit(subject: Subject, model: Transformer, probes: Sequence[Probe], store: Store) -> State:
-    config, shape = subject.config, model.config
+def fit(
+    evaluated: EvaluatedModel, model: Transformer, probes: Sequence[Probe], store: Store
+) -> LinearFit:
+    config, shape = evaluated.config, model.config
     wanted = math.ceil(config.probe.linear_samples / config.probe.samples_per_problem)
     blocks = math.ceil(wanted / CHUNK)
     problems = math.ceil(wanted / blocks)
     classes = max(probe.classes for probe in probes)
-    done, state = store.load(first_state(shape.layers, shape.width, len(probes), classes))
+    done, state = store.load(first_state(shape.depth, shape.width, len(probes), classes))
     for number in range(done, blocks):
         samples = streams.fitting_samples(config, probes, number * problems, problems)
-        block = _block(subject, model, samples, problems * config.probe.samples_per_problem)
+        block = _block(evaluated, model, samples, problems * config.probe.samples_per_problem)
         state = fit_block(state if number else with_whitening(state, block), block, number, blocks)
         store.save(number + 1, state)
     return jax.device_put(state)
 
 
 def reader(
-    subject: Subject,
+    evaluated: EvaluatedModel,
     model: Transformer,
     probes: Sequence[Probe],
     layers: Sequence[int],
     store: Store,
 ) -> Reader:
-    state = fit(subject, model, probes, store)
+    state = fit(evaluated, model, probes, store)
 
     def read(batch: Samples) -> np.ndarray:
-        guesses = predict(state, jax.device_get(_states(model, batch, subject.mesh)))
+        guesses = predict(state, jax.device_get(_states(model, batch, evaluated.mesh)))
         return np.asarray(guesses).reshape(-1, *batch.labels.shape)[np.subtract(layers, 1)]
 
     return read

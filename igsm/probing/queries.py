@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from igsm.data.labels import Facts
+from igsm.data.graphs.labels import Facts
 from igsm.errors import UserError
-from igsm.probing.tasks import Probe, Query
+from igsm.probing.definitions import Probe, Query
 
 
 class Among(NamedTuple):

@@ -9,15 +9,15 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet, World
-from igsm.data.labels import Facts
+from igsm.data.graphs.labels import Facts
 from igsm.data.records import Record, records_of, slot_names
-from igsm.data.vocabulary import vocabulary
-from igsm.data.wording import Phrase
-from igsm.evaluation.subject import draw
+from igsm.data.text.vocabulary import vocabulary
+from igsm.data.text.wording import Phrase
+from igsm.evaluation.evaluated import draw
 from igsm.probing.streams import chunk_facts
 
 
-class Pair(NamedTuple):
+class QuestionPair(NamedTuple):
     """Both prompts run into the first step, up to the token where the two steps part."""
 
     donor: list[int]  # has the problem's own question
@@ -46,7 +46,7 @@ def _options(facts: Facts, rng: np.random.Generator) -> Iterator[_Option]:
             yield _Option(step, other, rng.choice(np.flatnonzero(theirs[other])), (ours, others))
 
 
-def _spell(world: World, record: Record, option: _Option, distance: int) -> Pair | None:
+def _spell(world: World, record: Record, option: _Option, distance: int) -> QuestionPair | None:
     """None if the questions differ in length, or a contrasted token can be right for both."""
     words, names = vocabulary(world), slot_names(record["layers"])
     owner, owned = names[option.other_question].split(f"{Phrase.POSSESSIVE} ")
@@ -68,14 +68,14 @@ def _spell(world: World, record: Record, option: _Option, distance: int) -> Pair
         text = " ".join(parts[part] for part in record["format"])
         return words.encode(f"{Phrase.END}{Phrase.PROBLEM} {text}{Phrase.SOLUTION}") + ours[:shared]
 
-    return Pair(
+    return QuestionPair(
         prompt(questions[0]), prompt(questions[1]), (ours[shared], theirs[shared]), distance
     )
 
 
-def question_pairs(config: ConfigDict, problems: ProblemSet) -> list[Pair]:
+def question_pairs(config: ConfigDict, problems: ProblemSet) -> list[QuestionPair]:
     """Up to `probe.patch_pairs` at each distance, and at most one from a problem."""
-    settings, pairs = config.probe, list[Pair]()
+    settings, pairs = config.probe, list[QuestionPair]()
     distances = range(min(settings.max_distance, problems.max_op - 1) + 1)
     missing = collections.Counter(dict.fromkeys(distances, settings.patch_pairs))
     for chunk in draw(config, problems, settings.search_problems, "patching"):

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from igsm.data.phrasebook import piece
-from igsm.data.pieces import EMPTY, Layout, concatenate
+from igsm.data.graphs.structure import Names
+from igsm.data.integers.concatenation import EMPTY, Layout, concatenate
 from igsm.data.settings import Style, World
-from igsm.data.structure import Names
-from igsm.data.text import longest_mention, mention
-from igsm.data.vocabulary import vocabulary
-from igsm.data.wording import Phrase
+from igsm.data.text.phrasebook import piece
+from igsm.data.text.sentences import longest_mention, mention
+from igsm.data.text.vocabulary import vocabulary
+from igsm.data.text.wording import Phrase
 from igsm.probing.queries import Labelled
 
 

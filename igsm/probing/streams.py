@@ -10,17 +10,17 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
-from igsm.data.labels import Facts, facts_of
-from igsm.data.reach import CHUNK
+from igsm.data.feasibility import CHUNK
+from igsm.data.graphs.labels import Facts, facts_of
 from igsm.data.records import Chunk
 from igsm.data.settings import Style
-from igsm.data.text import longest_problem
-from igsm.evaluation.settings import plain_set
-from igsm.evaluation.subject import Subject, draw, shared_capacity
+from igsm.data.text.sentences import longest_problem
+from igsm.evaluation.evaluated import EvaluatedModel, draw, shared_capacity
+from igsm.evaluation.sets import plain_set
+from igsm.probing.definitions import Probe
 from igsm.probing.memory import problems_per_batch, rows_to_read
 from igsm.probing.queries import Among, Labelled, Pool, draw_queries
 from igsm.probing.samples import Samples, assemble, in_batches, own_tokens, padded_width
-from igsm.probing.tasks import Probe
 from igsm.runs.mesh import batch_sharding, place
 
 FITTING, HELD_OUT, TESTING = "probe fitting", "probe stopping", "probe testing"
@@ -52,11 +52,11 @@ def samples_of(config: ConfigDict, probe: Probe, chunk: Chunk, drawn: Labelled) 
     return jax.device_get(assemble(*layout, chunk.problems.names, tokens, drawn))
 
 
-def batches(subject: Subject, samples: Samples) -> Iterator[Samples]:
+def batches(evaluated: EvaluatedModel, samples: Samples) -> Iterator[Samples]:
     """For passes with no gradient, with the rows spread over the devices."""
-    config, devices = subject.config, subject.mesh.size
+    config, devices = evaluated.config, evaluated.mesh.size
     widest = padded_width(samples.ends[:, -1].max(initial=1))
-    fitting = rows_to_read(config, subject.hardware, widest) * devices
+    fitting = rows_to_read(config, evaluated.hardware, widest) * devices
     return in_batches(samples, min(problems_per_batch(config), fitting), devices)
 
 

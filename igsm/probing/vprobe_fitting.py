@@ -15,13 +15,14 @@ import numpy as np
 import optax
 from tqdm import tqdm
 
-from igsm.evaluation.subject import Subject
+from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.probing import early_stop, memory, streams, vprobe
+from igsm.probing.definitions import Probe
 from igsm.probing.samples import padded_width
 from igsm.probing.store import Store
 from igsm.probing.streams import Lesson
-from igsm.probing.tasks import Probe
 from igsm.probing.vprobe_steps import Assignment, Branch, Learner, take_steps
+from igsm.runs import adam
 from igsm.runs.mesh import place_one_each
 from igsm.runs.runtime import is_main_process
 
@@ -62,22 +63,22 @@ class Fitting:
         return int(self.watch.last_step) if self.watch else self.most_steps
 
 
-def fit(subject: Subject, jobs: Sequence[Job]) -> list[Fitting]:
+def fit(evaluated: EvaluatedModel, jobs: Sequence[Job]) -> list[Fitting]:
     """Takes each job to its end, unless its store has it there. All processes must call it."""
-    fittings, size = [_load(subject, job) for job in jobs], subject.mesh.size
+    fittings, size = [_load(evaluated, job) for job in jobs], evaluated.mesh.size
     # A round lasts as long as its deepest probe, so like goes with like.
     waiting = [each for each in fittings if each.done < each.last_step]
     waiting.sort(key=lambda each: -each.job.layer)
     for start in range(0, len(waiting), size):
-        _Round(subject, waiting[start : start + size]).run()
+        _Round(evaluated, waiting[start : start + size]).run()
     return fittings
 
 
-def _load(subject: Subject, job: Job) -> Fitting:
-    settings, seed = subject.config.probe, subject.config.eval.seed
-    shape = subject.checkpoint.model.config
+def _load(evaluated: EvaluatedModel, job: Job) -> Fitting:
+    settings, seed = evaluated.config.probe, evaluated.config.eval.seed
+    shape = evaluated.checkpoint.model.config
     weights = vprobe.first_weights(shape, settings.rank, job.probe.classes, seed)
-    moments = jax.device_get(optax.scale_by_adam().init(weights))
+    moments = jax.device_get(adam.start(weights))
     done, stored = job.store.load(_Stored(weights, moments, early_stop.first_watch(settings)))
     learner = Learner(stored.weights, stored.moments)
     return Fitting(job, done, learner, stored.watch, settings.steps)
@@ -93,9 +94,13 @@ class _Order(NamedTuple):
 class _Round:
     """As many probes as there are devices, or fewer."""
 
-    def __init__(self, subject: Subject, fittings: Sequence[Fitting]) -> None:
-        self._subject, self._settings, self._fittings = subject, subject.config.probe, fittings
-        config, probes = subject.config, list(dict.fromkeys(each.job.probe for each in fittings))
+    def __init__(self, evaluated: EvaluatedModel, fittings: Sequence[Fitting]) -> None:
+        self._evaluated, self._settings, self._fittings = (
+            evaluated,
+            evaluated.config.probe,
+            fittings,
+        )
+        config, probes = evaluated.config, list(dict.fromkeys(each.job.probe for each in fittings))
         self._per_lesson = streams.steps_per_lesson(config)
         self._lessons = functools.lru_cache(2)(functools.partial(streams.lessons, config, probes))
         self._classes = max(probe.classes for probe in probes)
@@ -109,7 +114,7 @@ class _Round:
         known.update(widths.tolist())
         if self._settings.steps > self._per_lesson:
             known.update(map(padded_width, range(min(known), int(_SPARE_WIDTH * max(known)))))
-        config, hardware = self._subject.config, self._subject.hardware
+        config, hardware = self._evaluated.config, self._evaluated.hardware
         self._branches = tuple(
             Branch(width, *memory.split_for_fitting(config, hardware, width))
             for width in sorted(known)
@@ -163,16 +168,16 @@ class _Round:
             each.watch = early_stop.watched(self._settings, each.watch, each.done, loss)
 
     def _carry_out(self, orders: Sequence[_Order]) -> list[tuple[Learner, np.ndarray]]:
-        subject, depth = self._subject, max(each.job.layer for each in self._fittings)
+        evaluated, depth = self._evaluated, max(each.job.layer for each in self._fittings)
         most = self._settings.steps  # a fit that ends within a lesson needs fewer branches
         self._provide_for(
             np.concatenate([each.lesson.widths[: max(most, each.steps.stop)] for each in orders])
         )
         assignments = [self._assignment(*order) for order in orders]
-        idle = [assignments[0]._replace(stop=np.int32(0))] * (subject.mesh.size - len(orders))
-        placed = place_one_each(assignments + idle, subject.mesh)
-        models = (subject.checkpoint.model, subject.untrained)
-        ended = jax.device_get(take_steps(placed, *models, self._branches, depth, subject.mesh))
+        idle = [assignments[0]._replace(stop=np.int32(0))] * (evaluated.mesh.size - len(orders))
+        placed = place_one_each(assignments + idle, evaluated.mesh)
+        models = (evaluated.checkpoint.model, evaluated.untrained)
+        ended = jax.device_get(take_steps(placed, *models, self._branches, depth, evaluated.mesh))
         return [jax.tree.map(operator.itemgetter(device), ended) for device in range(len(orders))]
 
     def _assignment(

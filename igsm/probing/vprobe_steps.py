@@ -16,6 +16,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from igsm.probing import vprobe
 from igsm.probing.samples import Samples
+from igsm.runs import adam
 from igsm.runs.mesh import AXES, replicated
 from igsm.runs.weights import with_options
 from models import Transformer
@@ -69,9 +70,7 @@ def take_steps(
             (weights, moments), total = carried
             batch, rate = own.batches.select(number), own.rates[number]
             loss, gradient = lax.switch(own.branches[number], ways, weights, batch)
-            direction, moments = optax.scale_by_adam().update(gradient, moments)
-            weights = jax.tree.map(lambda w, d: w - rate * (d + own.decay * w), weights, direction)
-            return Learner(weights, moments), total + loss
+            return Learner(*adam.step(weights, moments, gradient, rate, own.decay)), total + loss
 
         ended = lax.fori_loop(own.first, own.stop, step, (own.learner, jnp.zeros(())))
         return jax.tree.map(lambda each: each[None], ended)

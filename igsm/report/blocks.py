@@ -10,8 +10,8 @@ from etils import epath
 from matplotlib.figure import Figure
 
 from igsm.figures import save_figure
+from igsm.figures.tables import Table
 from igsm.report.samples import Sample
-from igsm.report.tables import Table
 
 FORMATS = ("png", "pdf")
 

@@ -2,13 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter
 
 from igsm.report.groups import Group
 from igsm.report.models import Shape
@@ -24,47 +24,29 @@ def shape_style(group: Group, shape: Shape) -> dict[str, Any]:
     """Its marker goes by depth too, and its dashes by size."""
     depth = sorted({each.layers for each in group.shapes}).index(shape.layers)
     size = next(rank for rank, shapes in enumerate(group.sizes) if shape in shapes)
+    alike = [each for each in group.sizes[size] if each.layers == shape.layers]
     return {
-        "label": shape_label(shape),
+        "label": shape_label(group, shape),
         "color": colour_of(group, shape),
-        "marker": MARKERS[depth % len(MARKERS)],
+        "marker": MARKERS[(depth + alike.index(shape)) % len(MARKERS)],
         "linestyle": DASHES[size % len(DASHES)],
     }
 
 
-def shape_label(shape: Shape) -> str:
-    return f"depth {shape.layers}, width {shape.width} ({size_text(shape.parameters)})"
+def shape_label(group: Group, shape: Shape) -> str:
+    """With the shape's full name, if another of the group would get the same label."""
+
+    def label(shape: Shape) -> str:
+        return f"depth {shape.layers}, width {shape.width} ({size_text(shape.parameters)})"
+
+    twins = [each for each in group.shapes if label(each) == label(shape)]
+    return label(shape) if len(twins) == 1 else f"{label(shape)}: {shape.name}"
 
 
 def colour_of(group: Group, shape: Shape) -> tuple[float, ...]:
     """Deeper is darker."""
     depths = sorted({each.layers for each in group.shapes}, reverse=True)
     return colormaps["viridis"](0.85 * depths.index(shape.layers) / max(1, len(depths) - 1))
-
-
-def grid_of_plots(count: int, columns: int = 3, sharey: bool = False) -> tuple[Figure, list[Axes]]:
-    columns = min(count, columns)
-    rows = math.ceil(count / columns)
-    figure = Figure(figsize=(2 + 3.3 * columns, 0.7 + 3.2 * rows), layout="constrained")
-    plots = list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat)
-    for unused in plots[count:]:
-        unused.remove()
-    for axes in plots[:count]:
-        axes.grid(alpha=0.25)
-    return figure, plots[:count]
-
-
-def as_accuracy(plots: Iterable[Axes], label: str) -> None:
-    for axes in plots:
-        low, high = axes.get_ylim()
-        # A few points high at least, so that noise does not fill the plot.
-        room = max(0.0, 0.05 - (high - low)) / 2
-        low, high = max(0.0, low - room), min(1.0, high + room)
-        axes.set_ylim(low - (high - low) / 40, high + (high - low) / 40)
-        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        if (place := axes.get_subplotspec()) and place.is_first_col():
-            axes.set_ylabel(label)
 
 
 def shared_legend(figure: Figure) -> None:

@@ -10,21 +10,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, PercentFormatter
 
+from igsm.figures.axes import as_accuracy, grid_of_plots
+from igsm.figures.tables import percent
 from igsm.report import paper
 from igsm.report.drawing import (
     DASHES,
     MARKERS,
-    as_accuracy,
     colour_of,
-    grid_of_plots,
     means_and_seeds,
     shape_style,
     shared_legend,
     size_text,
 )
-from igsm.report.groups import Group, Panel
+from igsm.report.groups import Group, SplitScores
 from igsm.report.models import Model, Shape
-from igsm.report.tables import percent
 from igsm.runs.settings import training_flops
 
 
@@ -34,20 +33,20 @@ def mean_and_spread(values: Sequence[float]) -> str:
     return f"{percent(statistics.fmean(values))} ± {percent(statistics.stdev(values))}"
 
 
-def mean_heat_map(panel: Panel) -> Figure:
+def mean_heat_map(on_split: SplitScores) -> Figure:
     def entry(shape: Shape, name: str) -> tuple[float, str]:
-        values = panel.values(shape, name)
+        values = on_split.values(shape, name)
         return statistics.fmean(values) if values else math.nan, mean_and_spread(values)
 
-    title = f"Strictly correct, %: mean ± standard deviation over seeds ({_setting(panel)})"
-    return _heat_map(panel, entry, title)
+    title = f"Strictly correct, %: mean ± standard deviation over seeds ({_setting(on_split)})"
+    return _heat_map(on_split, entry, title)
 
 
-def best_heat_map(panel: Panel) -> Figure:
+def best_heat_map(on_split: SplitScores) -> Figure:
     tries = {
-        (shape, name): panel.best(shape, name)
-        for shape in panel.group.shapes
-        for name in panel.sets
+        (shape, name): on_split.best(shape, name)
+        for shape in on_split.group.shapes
+        for name in on_split.sets
     }
     most = max(map(len, tries.values()))
 
@@ -63,45 +62,45 @@ def best_heat_map(panel: Panel) -> Figure:
         notes.append("* of fewer")
     if any(paper.figure_9(scores) is not None for scores in tries.values()):
         notes.append(f"in brackets the paper's Figure 9, best of {2 * paper.SEEDS}")
-    title = f"Correct by the paper's checker, % ({panel.split} buckets)\n{'; '.join(notes)}"
-    return _heat_map(panel, entry, title)
+    title = f"Correct by the paper's checker, % ({on_split.split} buckets)\n{'; '.join(notes)}"
+    return _heat_map(on_split, entry, title)
 
 
-def by_op(panel: Panel) -> Figure:
+def by_op(on_split: SplitScores) -> Figure:
     """A few shapes share a plot. More get one for each size, in which only depth differs."""
-    group = panel.group
+    group = on_split.group
     together = [group.shapes] if len(group.shapes) <= 5 else group.sizes
     figure, plots = grid_of_plots(len(together), sharey=True)
     for axes, shapes in zip(plots, together, strict=True):
         for shape in shapes:
-            points = [(op, panel.values(shape, name)) for name, op in panel.ops.items()]
+            points = [(op, on_split.values(shape, name)) for name, op in on_split.ops.items()]
             means_and_seeds(axes, points, **shape_style(group, shape))
-        left = min(panel.ops.values()) - 0.5
+        left = min(on_split.ops.values()) - 0.5
         axes.axvspan(left, max(left, group.config.data.max_op + 0.5), color="0.93", zorder=0)
-        axes.set(xlabel="op (shaded: trained on)", xlim=(left, max(panel.ops.values()) + 0.5))
+        axes.set(xlabel="op (shaded: trained on)", xlim=(left, max(on_split.ops.values()) + 0.5))
         low, high = (size_text(end(shape.parameters for shape in shapes)) for end in (min, max))
         axes.set_title(f"{low}{f' to {high}' * (high != low)} parameters")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         if axes.get_legend_handles_labels()[0]:
             axes.legend(fontsize="small")
-    as_accuracy(plots, f"strictly correct\n({_setting(panel)})")
+    as_accuracy(plots, f"strictly correct\n({_setting(on_split)})")
     return figure
 
 
-def by_cost(panel: Panel) -> Figure:
+def by_cost(on_split: SplitScores) -> Figure:
     """Along a line the width grows, and from line to line the depth."""
-    group, columns = panel.group, len(panel.focus)
+    group, columns = on_split.group, len(on_split.focus)
     done = group.step / group.config.train.steps
     costs = {
         "parameters outside the embeddings": {shape: shape.parameters for shape in group.shapes},
         "training FLOPs": {m.shape: training_flops(m.run.config) * done for m in group.models},
     }
     figure, plots = grid_of_plots(2 * columns, columns)
-    places = ((label, cost, name) for label, cost in costs.items() for name in panel.focus)
+    places = ((label, cost, name) for label, cost in costs.items() for name in on_split.focus)
     for axes, (label, cost, name) in zip(plots, places, strict=True):
         for rank, layers in enumerate(sorted({shape.layers for shape in group.shapes})):
             shapes = sorted((s for s in group.shapes if s.layers == layers), key=cost.__getitem__)
-            points = [(cost[shape], panel.values(shape, name)) for shape in shapes]
+            points = [(cost[shape], on_split.values(shape, name)) for shape in shapes]
             style = {"color": colour_of(group, shapes[0]), "marker": MARKERS[rank % len(MARKERS)]}
             means_and_seeds(axes, points, label=f"depth {layers}", **style)
         low, high = min(cost.values()), max(cost.values())
@@ -111,24 +110,24 @@ def by_cost(panel: Panel) -> Figure:
         text = size_text if label.startswith("parameters") else "{:.2g}".format
         axes.set_xticks(ticks, map(text, ticks))
         axes.set_xticks([], minor=True)
-    as_accuracy(plots, f"strictly correct\n({_setting(panel)})")
+    as_accuracy(plots, f"strictly correct\n({_setting(on_split)})")
     shared_legend(figure)
     return figure
 
 
-def over_training(panel: Panel) -> Figure | None:
+def over_training(on_split: SplitScores) -> Figure | None:
     """Each run by itself, at the checkpoints that were graded."""
-    group = panel.group
-    if len({line["step"] for _, line in panel.scores(step=None, decoder=panel.decoder)}) < 2:
+    group = on_split.group
+    if len({line["step"] for _, line in on_split.scores(step=None, decoder=on_split.decoder)}) < 2:
         return None
-    figure, plots = grid_of_plots(len(panel.focus))
-    for axes, name in zip(plots, panel.focus, strict=True):
-        scores = panel.scores(step=None, set=name, decoder=panel.decoder)
+    figure, plots = grid_of_plots(len(on_split.focus))
+    for axes, name in zip(plots, on_split.focus, strict=True):
+        scores = on_split.scores(step=None, set=name, decoder=on_split.decoder)
         for model in group.models:
             curve = {line["step"]: line["value"] for owner, line in scores if owner is model}
             _run_curve(axes, group, model, curve, marker=".")
         axes.set_title(name)
-    as_accuracy(plots, f"strictly correct\n({_setting(panel)})")
+    as_accuracy(plots, f"strictly correct\n({_setting(on_split)})")
     shared_legend(figure)
     return figure
 
@@ -159,8 +158,8 @@ def training_curves(group: Group) -> Figure | None:
     return figure
 
 
-def _setting(panel: Panel) -> str:
-    return f"{panel.decoder}, {panel.split} buckets"
+def _setting(on_split: SplitScores) -> str:
+    return f"{on_split.decoder}, {on_split.split} buckets"
 
 
 def _run_curve(
@@ -177,8 +176,10 @@ def _run_curve(
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _heat_map(panel: Panel, entry: Callable[[Shape, str], tuple[float, str]], title: str) -> Figure:
-    shapes, sets = panel.group.shapes, panel.sets
+def _heat_map(
+    on_split: SplitScores, entry: Callable[[Shape, str], tuple[float, str]], title: str
+) -> Figure:
+    shapes, sets = on_split.group.shapes, on_split.sets
     entries = [[entry(shape, name) for name in sets] for shape in shapes]
     values = np.array([[value for value, _ in row] for row in entries])
     size = (max(8.5, 3.2 + 1.1 * len(sets)), 1.4 + 0.36 * len(shapes))

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from igsm.report.models import SHAPE_KEYS, Model, Shape
 from igsm.runs.config import flatten, matters
 from igsm.runs.hashes import fingerprint
-from igsm.runs.results import Line
+from igsm.runs.results import Line, where
 
 VERDICTS = ("accuracy", "accuracy by paper")
 RATE_KEYS = ("train.learning_rate", "train.adam_learning_rate")
@@ -68,7 +68,7 @@ class Group:
 
 
 @dataclasses.dataclass(frozen=True)
-class Panel:
+class SplitScores:
     """A group's accuracies on one split."""
 
     group: Group
@@ -125,9 +125,9 @@ class Panel:
         return [name for name in names if name in self.sets] or self.sets[:1]
 
 
-def panels(group: Group) -> list[Panel]:
+def split_scores(group: Group) -> list[SplitScores]:
     splits = {line["split"] for _, line in group.scores if line["step"] == group.step}
-    return [Panel(group, split) for split in sorted(splits, key=lambda s: (s != "test", s))]
+    return [SplitScores(group, split) for split in sorted(splits, key=lambda s: (s != "test", s))]
 
 
 def make_groups(models: Sequence[Model]) -> list[Group]:
@@ -173,7 +173,11 @@ def _group(number: int, models: list[Model], distinguishing: dict[str, Any]) -> 
     scores, left_out = [], []
     seen: dict[tuple[Shape, int], Model] = {}
     for model in models:
-        own = [Score(model, line) for line in model.lines if line["metric"] in VERDICTS]
+        own = [
+            Score(model, line)
+            for line in where(model.lines, task="accuracy")
+            if line["metric"] in VERDICTS
+        ]
         first = seen.setdefault((model.shape, model.run.config.seed), model) if own else model
         if first is model:
             scores += own
@@ -181,7 +185,7 @@ def _group(number: int, models: list[Model], distinguishing: dict[str, Any]) -> 
             left_out.append(f"{model.name} has the shape and the seed of {first.name}.")
     step = max((line["step"] for _, line in scores), default=0)
     final = [score for score in scores if score.line["step"] == step]
-    # The same problems and context throughout; then one kind of each decoder, and of each cell.
+    # The same problems and context throughout; then one kind of each decoder and measurement.
     kept = _commonest(final, lambda _: "", lambda line: (line["n"], *_how(line, "seed", "context")))
     kept = _commonest(kept, lambda x: x["decoder"], lambda x: _how(x, "temperature", "beams"))
     kept = _commonest(kept, lambda line: line["cell"], lambda line: line["settings"])

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 from etils import epath
 from ml_collections import ConfigDict
 
-from igsm.report.tables import TABLES
 from igsm.runs.cells import current_lines, read_json
 from igsm.runs.results import Line, settings_path
 from igsm.runs.run import Run
 from igsm.runs.settings import model_config
+from igsm.tasks import BUILT_IN
 
 CURVES = ("loss", "solution_loss", "accuracy")
 SHAPE_KEYS = ("model.layers", "model.heads", "model.head_dim", "model.mlp_dim")
 
-# Two of a task's cells with the same values of these measure the same thing.
-_SUBJECT = ("metric", "set", "split", "decoder", "method", "parameters", "solutions")
+# Two of a task's measurements with the same values of these are of the same thing.
+_WHAT = ("metric", "set", "split", "decoder", "method", "parameters", "solutions")
 
 
 class Shape(NamedTuple):
@@ -29,12 +29,18 @@ class Shape(NamedTuple):
     heads: int
     head_dim: int
     hidden: int
+    depth: int  # the layers times the loops
+    options: str  # how else the architecture departs from the paper's
 
     @staticmethod
     def of(config: ConfigDict) -> "Shape":
         model = model_config(config)
         size = model.parameters(embeddings=False)
-        return Shape(model.layers, size, model.heads, model.head_dim, model.hidden)
+        others = model.departures(*(key.removeprefix("model.") for key in SHAPE_KEYS))
+        options = "".join(f" {name}={value}" for name, value in others.items())
+        return Shape(
+            model.layers, size, model.heads, model.head_dim, model.hidden, model.depth, options
+        )
 
     @property
     def width(self) -> int:
@@ -45,7 +51,7 @@ class Shape(NamedTuple):
         """The paper's `GPT2-layers-heads`, and how it departs from that."""
         head = f" head {self.head_dim}" * (self.head_dim != 64)
         mlp = f" MLP {self.hidden}" * (self.hidden != 4 * self.width)
-        return f"GPT2-{self.layers}-{self.heads}{head}{mlp}"
+        return f"GPT2-{self.layers}-{self.heads}{head}{mlp}{self.options}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,6 +61,10 @@ class Model:
     shape: Shape
     curves: dict[str, dict[int, float]]  # each of CURVES that was logged, by step
     lines: list[Line]  # with `task`, and in `made_with` what the `settings` hash stands for
+
+    @property
+    def tasks(self) -> list[str]:
+        return list(dict.fromkeys(line["task"] for line in self.lines))
 
     def latest(self, task: str) -> list[Line]:
         lines = [line for line in self.lines if line["task"] == task]
@@ -74,7 +84,9 @@ def read_model(path: epath.Path, known_settings: dict[str, dict[str, Any]]) -> M
     run, lines = Run.open(path), []
     folders = list((path / "eval").iterdir()) if (path / "eval").exists() else []
     for step in sorted(int(folder.name) for folder in folders if folder.name.isdecimal()):
-        for task in TABLES:
+        files = (path / "eval" / str(step)).iterdir()
+        stored = sorted(file.stem for file in files if file.suffix == ".jsonl")
+        for task in dict.fromkeys([*BUILT_IN, *stored]):  # a user's own come last
             for line in _newest(current_lines(run, step, task)):
                 hashed = line["settings"]
                 # One object for each hash, so that it is read once, from any run that has it.
@@ -90,10 +102,10 @@ def read_model(path: epath.Path, known_settings: dict[str, dict[str, Any]]) -> M
 
 
 def _newest(lines: list[Line]) -> list[Line]:
-    """Without what a later cell has measured again, as when `probe.names` has changed."""
+    """Without what was measured again under another name, as when `probe.names` has changed."""
 
-    def subject(line: Line) -> tuple:
-        return tuple(map(line.get, _SUBJECT))
+    def what(line: Line) -> tuple:
+        return tuple(map(line.get, _WHAT))
 
-    last = {subject(line): line["cell"] for line in lines}
-    return [line for line in lines if line["cell"] == last[subject(line)]]
+    last = {what(line): line["cell"] for line in lines}
+    return [line for line in lines if line["cell"] == last[what(line)]]

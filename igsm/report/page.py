@@ -7,22 +7,27 @@ import jinja2
 from etils import epath
 
 from igsm.errors import UserError
-from igsm.report import paper, sections, tidy
+from igsm.figures.tables import Table
+from igsm.report import by_key, paper, sections, tidy
 from igsm.report.blocks import Block, Gallery, Section, Text
 from igsm.report.figures import training_curves
-from igsm.report.groups import Group, make_groups, panels
+from igsm.report.groups import Group, make_groups, split_scores
 from igsm.report.models import Model, read_model
 from igsm.report.paired import DEEPER, HEAD_TO_HEAD, WIDER, Difference, differences
 from igsm.report.samples import samples
-from igsm.report.tables import Table
 from igsm.runs import files
 from igsm.runs.cells import REPORT, State, Status, status
 
 logger = logging.getLogger(__name__)
 
 
-def write_report(directory: epath.PathLike) -> epath.Path:
-    """Writes `report/` in the directory of a run or a sweep, and returns the path of its page."""
+def write_report(directory: epath.PathLike, by: str | None = None) -> epath.Path:
+    """Writes `report/` in the directory of a run or a sweep, and returns the path of its page.
+
+    With `by`, the page starts by comparing the runs that differ in that config key alone.
+    """
+    if by is not None:
+        by_key.check_key(by)
     path = files.resolve(directory)
     cells, folder = status(path), path / REPORT
     models, warnings = _read_models(cells)
@@ -33,9 +38,12 @@ def write_report(directory: epath.PathLike) -> epath.Path:
     if report.answers:
         answers = [Text(sections.HOW_TO_READ), *report.answers]
         body.insert(0, Section("Does depth matter more than width?", answers))
+    if by is not None:
+        body.insert(0, by_key.section(by, groups, report.gallery, report.rows))
     body.append(Section("Runs", [_runs_table(cells, groups)]))
 
-    table = tidy.as_csv(report.rows, [*tidy.COLUMNS, *(groups[0].distinguishing if groups else [])])
+    keys = dict.fromkeys([*(groups[0].distinguishing if groups else []), *([by] if by else [])])
+    table = tidy.as_csv(report.rows, [*tidy.COLUMNS, *tidy.own_columns(models), *keys])
     page = write_page(folder, path.name, warnings, body, paper.SOURCE, table)
     report.gallery.remove_others()
     return page
@@ -109,13 +117,13 @@ class _Report:
     def group_section(self, group: Group, alone: bool) -> Section:
         title, notes = sections.title(group), list[str]()
         blocks: list[Block | None] = []
-        for panel in panels(group):
-            found = list(differences(panel, notes))
-            blocks.append(sections.accuracy_section(panel, found, self.gallery))
-            self.rows += tidy.panel_rows(panel, found)
-            if headline := [each for name in panel.focus for each in _headline(found, name)]:
-                heading = f"{title}, {panel.split} buckets, step {group.step:,}"
-                table = sections.differences_table(heading, headline, panel.decoder)
+        for on_split in split_scores(group):
+            found = list(differences(on_split, notes))
+            blocks.append(sections.accuracy_section(on_split, found, self.gallery))
+            self.rows += tidy.comparison_rows(on_split, found)
+            if headline := [each for name in on_split.focus for each in _headline(found, name)]:
+                heading = f"{title}, {on_split.split} buckets, step {group.step:,}"
+                table = sections.differences_table(heading, headline, on_split.decoder)
                 self.answers.append(table._replace(note=""))
         caption = "One line for each run. Most tokens are random by design: judge by accuracy."
         curves = self.gallery.add(training_curves(group), f"setting {group.number} curves", caption)

@@ -1,11 +1,10 @@
-"""Differences between two shapes, on the very same problems."""
+"""Differences between two shapes or variants, on the very same problems."""
 
-import functools
 import hashlib
 import logging
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -13,8 +12,7 @@ from scipy import stats
 from igsm.checking import check
 from igsm.errors import UserError
 from igsm.evaluation.intervals import Z
-from igsm.report.groups import Group, Panel, Score
-from igsm.report.models import Shape
+from igsm.report.groups import Group, Score, SplitScores
 
 logger = logging.getLogger(__name__)
 
@@ -22,16 +20,18 @@ Interval = tuple[float, float]
 DEEPER, WIDER, HEAD_TO_HEAD = "deeper, same size", "wider, same depth", "deep against wide"
 
 
-class Pair(NamedTuple):
+class Comparison(NamedTuple):
+    """Of two shapes, or of two variants. Each has a `name`."""
+
     question: str
-    shape: Shape
-    against: Shape
+    shape: Any
+    against: Any
 
 
 class Difference(NamedTuple):
     """In strict accuracy: the shape's mean over its seeds, less that of the other."""
 
-    pair: Pair
+    pair: Comparison
     set: str
     problems: int
     seeds: tuple[int, int]
@@ -52,20 +52,24 @@ class _Graded(NamedTuple):
     correct: np.ndarray
 
 
-def pairs(group: Group) -> list[Pair]:
+def pairs(group: Group) -> list[Comparison]:
     """Chosen by shape alone, so that no result picks its own comparison."""
     shapes, found = group.shapes, []
     shallowest = [shape for shape in shapes if shape.layers == shapes[0].layers]
     deep_and_small, shallow_and_large = group.sizes[0][-1], shallowest[-1]
     if deep_and_small.layers > shallow_and_large.layers and shallow_and_large not in group.sizes[0]:
-        found.append(Pair(HEAD_TO_HEAD, deep_and_small, shallow_and_large))
+        found.append(Comparison(HEAD_TO_HEAD, deep_and_small, shallow_and_large))
     for first, *others in group.sizes:
-        found += [Pair(DEEPER, shape, first) for shape in others if shape.layers > first.layers]
+        found += [
+            Comparison(DEEPER, shape, first) for shape in others if shape.layers > first.layers
+        ]
     for layers in sorted({shape.layers for shape in shapes}):
         first, *others = (shape for shape in shapes if shape.layers == layers)
-        found += [Pair(WIDER, shape, first) for shape in others if shape.width > first.width]
+        found += [Comparison(WIDER, shape, first) for shape in others if shape.width > first.width]
     met = {shape for pair in found for shape in (pair.shape, pair.against)}
-    return found + [Pair("other", shape, shapes[0]) for shape in shapes[1:] if shape not in met]
+    return found + [
+        Comparison("other", shape, shapes[0]) for shape in shapes[1:] if shape not in met
+    ]
 
 
 def over_problems(differences: np.ndarray) -> Interval:
@@ -93,35 +97,54 @@ def over_seeds(ours: np.ndarray, theirs: np.ndarray) -> Interval | None:
     return max(-1.0, float(middle - half)), min(1.0, float(middle + half))
 
 
-def differences(panel: Panel, notes: list[str]) -> Iterator[Difference]:
-    """For each pair, on each set in focus. What cannot be paired is added to `notes`."""
+class Grader:
+    """Pairs accuracies problem by problem, from their stored outputs, each graded once."""
 
-    @functools.cache
-    def graded(shape: Shape, name: str) -> list[_Graded]:
-        scores = panel.scores(shape, set=name, decoder=panel.decoder)
-        return [found for score in scores if (found := _regrade(score, notes))]
+    def __init__(self, notes: list[str] | None = None) -> None:
+        self.notes = [] if notes is None else notes  # what could not be paired
+        self._graded: dict[int, _Graded | None] = {}
 
-    for pair in pairs(panel.group):
-        for name in panel.focus:
-            sides = graded(pair.shape, name), graded(pair.against, name)
-            if not all(sides):
-                continue
-            if len({each.problems for side in sides for each in side}) > 1:
-                notes.append(
-                    f"{pair.shape.name} and {pair.against.name} met other {name} problems."
-                )
-                continue
-            ours, theirs = (np.array([each.correct for each in side]) for side in sides)
-            each_problem = ours.mean(0) - theirs.mean(0)
-            yield Difference(
-                pair,
-                name,
-                problems=len(each_problem),
-                seeds=(len(ours), len(theirs)),
-                value=float(ours.mean() - theirs.mean()),
-                over_problems=over_problems(each_problem),
-                over_seeds=over_seeds(ours.mean(1), theirs.mean(1)),
+    def difference(
+        self, pair: Comparison, name: str, ours: Sequence[Score], theirs: Sequence[Score]
+    ) -> Difference | None:
+        """On the set `name`, from each side's scores: one for each seed."""
+        sides = [[found for x in scores if (found := self._grade(x))] for scores in (ours, theirs)]
+        if not all(sides):
+            return None
+        if len({each.problems for side in sides for each in side}) > 1:
+            self.notes.append(
+                f"{pair.shape.name} and {pair.against.name} met other {name} problems."
             )
+            return None
+        first, second = (np.array([each.correct for each in side]) for side in sides)
+        each_problem = first.mean(0) - second.mean(0)
+        return Difference(
+            pair,
+            name,
+            problems=len(each_problem),
+            seeds=(len(first), len(second)),
+            value=float(first.mean() - second.mean()),
+            over_problems=over_problems(each_problem),
+            over_seeds=over_seeds(first.mean(1), second.mean(1)),
+        )
+
+    def _grade(self, score: Score) -> _Graded | None:
+        if id(score.line) not in self._graded:
+            self._graded[id(score.line)] = _regrade(score, self.notes)
+        return self._graded[id(score.line)]
+
+
+def differences(on_split: SplitScores, notes: list[str]) -> Iterator[Difference]:
+    """For each pair of shapes, on each set in focus. What cannot be paired is added to `notes`."""
+    grader = Grader(notes)
+    for pair in pairs(on_split.group):
+        for name in on_split.focus:
+            ours, theirs = (
+                on_split.scores(shape, set=name, decoder=on_split.decoder)
+                for shape in (pair.shape, pair.against)
+            )
+            if found := grader.difference(pair, name, ours, theirs):
+                yield found
 
 
 def _regrade(score: Score, notes: list[str]) -> _Graded | None:

@@ -2,28 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 
-from igsm.figures.patching import first_step_maps
-from igsm.figures.probes import nece_by_distance
-from igsm.probing.layers import READ_OUT_ACCURACY
+from igsm.figures import as_figure
+from igsm.figures.tables import Table, grouped, percent, plain_table
 from igsm.report import by_distance, figures, paper
 from igsm.report.blocks import Block, Gallery, Section, Text
-from igsm.report.groups import Group, Panel
+from igsm.report.groups import Group, SplitScores
 from igsm.report.models import Model
 from igsm.report.paired import Difference, Interval
 from igsm.report.samples import Sample
-from igsm.report.tables import TABLES, Table, grouped, percent
 from igsm.runs.config import describe
+from igsm.runs.results import where
+from igsm.tasks import BUILT_IN
+from igsm.tasks.layers import READ_OUT_ACCURACY
 
 HOW_TO_READ = (
-    "A difference is a shape's accuracy less another's, on the same problems. The first interval "
-    "holds for these very models, and the second for training them anew. A shape is called better "
-    "or worse only if both leave out zero, with no correction for the number of rows."
+    "A difference is one side's accuracy less the other's, on the same problems. The first "
+    "interval holds for these very models, and the second for training them anew. A side is called "
+    "better or worse only if both leave out zero, with no correction for the number of rows."
 )
 
 
 def title(group: Group) -> str:
     family, departures = paper.nearest(group.config)
     name = f"Setting {group.number}"
+    if 0 < len(group.distinguishing) <= 3:
+        name += "".join(f", {key}={value}" for key, value in group.distinguishing.items())
     if departures:
         return f"{name} (not the paper's)"
     return f"{name}: {family}_{group.config.data.format}"
@@ -65,8 +68,10 @@ def introduction(group: Group) -> Iterator[Text]:
     yield from (Text(f"Left out of the comparison: {why}", "warning") for why in group.left_out)
 
 
-def accuracy_section(panel: Panel, differences: Sequence[Difference], gallery: Gallery) -> Section:
-    line, several = panel.scores()[0].line, len(panel.group.shapes) > 1
+def accuracy_section(
+    on_split: SplitScores, differences: Sequence[Difference], gallery: Gallery
+) -> Section:
+    line, several = on_split.scores()[0].line, len(on_split.group.shapes) > 1
     how = [f"{line['n']:,} problems a set, the same for every model"]
     how += [
         f"eval.{key}={line['made_with'][key]}" for key in ("seed", "context") if line["made_with"]
@@ -78,7 +83,7 @@ def accuracy_section(panel: Panel, differences: Sequence[Difference], gallery: G
             several and figures.best_heat_map,
             "As the paper's Figure 9. A best-of grows with the number of tries.",
         ),
-        "op": (panel.ops and figures.by_op, f"Accuracy against op. {bars}"),
+        "op": (on_split.ops and figures.by_op, f"Accuracy against op. {bars}"),
         "planning": (
             by_distance.planning,
             f"How often the next parameter is a right one, after true steps alone. {bars}",
@@ -96,16 +101,18 @@ def accuracy_section(panel: Panel, differences: Sequence[Difference], gallery: G
     blocks: list[Block | None] = [Text(f"{'; '.join(how)}.")]
     for name, (draw, caption) in drawn.items():
         if callable(draw):
-            stem = f"setting {panel.group.number} {panel.split} {name}"
-            blocks.append(gallery.add(draw(panel), stem, caption))
-    blocks.append(Section("Means, spreads and best-of figures", [_seeds(panel)], folded=several))
+            stem = f"setting {on_split.group.number} {on_split.split} {name}"
+            blocks.append(gallery.add(draw(on_split), stem, caption))
+    blocks.append(Section("Means, spreads and best-of figures", [_seeds(on_split)], folded=several))
     if differences:
-        table = differences_table("Paired differences", differences, panel.decoder)
+        table = differences_table("Paired differences", differences, on_split.decoder)
         blocks.append(Section("All paired differences", [table], folded=True))
-    return Section(f"Accuracy on the {panel.split} buckets", blocks)
+    return Section(f"Accuracy on the {on_split.split} buckets", blocks)
 
 
-def differences_table(heading: str, differences: Sequence[Difference], decoder: str) -> Table:
+def differences_table(
+    heading: str, differences: Sequence[Difference], decoder: str, side: str = "shape"
+) -> Table:
     def interval(ends: Interval | None) -> str:
         return "-" if ends is None else f"{100 * ends[0]:+.1f} to {100 * ends[1]:+.1f}"
 
@@ -117,17 +124,17 @@ def differences_table(heading: str, differences: Sequence[Difference], decoder: 
         ]
         for each in differences
     ]
-    header = ["question", "shape", "against", "set", "seeds", "difference"]
-    header += ["95% over problems", "95% over seeds", "the shape is"]
+    header = ["question", side, "against", "set", "seeds", "difference"]
+    header += ["95% over problems", "95% over seeds", f"the {side} is"]
     return Table(f"{heading}: points of strict accuracy, {decoder}", header, rows, 4, HOW_TO_READ)
 
 
-def _seeds(panel: Panel) -> Table:
+def _seeds(on_split: SplitScores) -> Table:
     rows = []
-    for shape in panel.group.shapes:
-        for name in panel.sets:
-            if scores := panel.best(shape, name):
-                each = [panel.values(shape, name, decoder) for decoder in panel.decoders]
+    for shape in on_split.group.shapes:
+        for name in on_split.sets:
+            if scores := on_split.best(shape, name):
+                each = [on_split.values(shape, name, decoder) for decoder in on_split.decoders]
                 counts = "/".join(dict.fromkeys(str(len(values)) for values in each))
                 rows.append(
                     [
@@ -136,7 +143,7 @@ def _seeds(panel: Panel) -> Table:
                         percent(paper.figure_9(scores)),
                     ]
                 )
-    header = ["shape", "set", "seeds", *panel.decoders, "best by paper", "tries", "Figure 9"]
+    header = ["shape", "set", "seeds", *on_split.decoders, "best by paper", "tries", "Figure 9"]
     note = (
         "Under each decoder: strict accuracy, as mean ± standard deviation over seeds. The best is "
         f"by the paper's checker. The paper's is of {2 * paper.SEEDS} tries: {paper.SEEDS} seeds, "
@@ -156,10 +163,10 @@ def read_out_section(group: Group, gallery: Gallery) -> Section | None:
         if line["metric"] == "read-out layer"
     ]
     tables: list[Block | None] = []
-    for (cell, step, hashed), alike in grouped(lines, "cell", "step", "settings").items():
-        figure = by_distance.layers(group, cell=cell, step=step, settings=hashed)
+    for (name, step, hashed), alike in grouped(lines, "cell", "step", "settings").items():
+        figure = by_distance.layers(group, cell=name, step=step, settings=hashed)
         caption = "Means over seeds; bars run from the worst to the best. Guessing scores 50%."
-        tables.append(gallery.add(figure, f"setting {group.number} layers {cell}", caption))
+        tables.append(gallery.add(figure, f"setting {group.number} layers {name}", caption))
         distances, rows = sorted({line["distance"] for line in alike}), []
         for (model,), own in grouped(alike, "model").items():
             found = {
@@ -167,9 +174,9 @@ def read_out_section(group: Group, gallery: Gallery) -> Section | None:
                 + (f" ({line['untrained']})" if line["untrained"] else "")
                 for line in own
             }
-            rows.append([model.name, model.shape.layers, *(found.get(d, "-") for d in distances)])
+            rows.append([model.name, model.shape.depth, *(found.get(d, "-") for d in distances)])
         header = ["model", "layers", *(f"distance {distance}" for distance in distances)]
-        tables.append(Table(f"{cell}; step {step:,}, settings {hashed}", header, rows, labels=1))
+        tables.append(Table(f"{name}; step {step:,}, settings {hashed}", header, rows, labels=1))
     explanation = Text(
         "The first layer from which nece tells the needed parameters at a distance from the "
         f"graph's unneeded ones, with a balanced accuracy of {READ_OUT_ACCURACY:.0%}. In brackets: "
@@ -182,23 +189,28 @@ def model_section(
     group: Group, model: Model, samples: Sequence[Sample], gallery: Gallery, folded: bool
 ) -> Section:
     shape, blocks = model.shape, list[Block | None]()
-    for task, tabulate in TABLES.items():
-        for (method,), lines in grouped(model.latest(task), "method").items():
-            if task == "layers":
-                name = f"setting {group.number} {model.name} layers {method}"
-                caption = (
-                    "Result 8. Every label on the left is true, so read it with the right, where "
-                    "every label is false."
-                )
-                blocks.append(gallery.add(nece_by_distance(lines), name, caption))
-            if task == "patching":
-                name = f"setting {group.number} {model.name} patching"
-                caption = "A step at distance 0 is the asked parameter itself."
-                blocks.append(gallery.add(first_step_maps(lines), name, caption))
-            table = tabulate(lines)
-            blocks.append(table._replace(title=f"{table.title}; step {lines[0]['step']:,}"))
+    for name in model.tasks:
+        blocks += _task_blocks(model, name, f"setting {group.number} {model.name} {name}", gallery)
     summary = (
         f"{shape.name}: depth {shape.layers}, width {shape.width}, {shape.parameters:,} parameters "
         f"outside the embeddings, seed {model.run.config.seed}."
     )
     return Section(model.name, [Text(summary), *blocks, *samples], folded)
+
+
+def _task_blocks(model: Model, name: str, stem: str, gallery: Gallery) -> Iterator[Block | None]:
+    config, latest = model.run.config, model.latest(name)
+    if (task := BUILT_IN.get(name)) is None:
+        # A user's task is shown from its files, so that a report runs none of its code.
+        plot = model.run.path / "eval" / str(latest[0]["step"]) / f"{name}.png"
+        yield gallery.add(as_figure(plot), stem, f"The task {name}.") if plot.exists() else None
+        yield plain_table(latest)._replace(title=f"{name}; step {latest[0]['step']:,}")
+        return
+    for (method,), lines in grouped(latest, "method").items():
+        if task.plot and task.caption:
+            yield gallery.add(task.plot(lines, config), f"{stem} {method}".strip(), task.caption)
+        table = task.table(lines)
+        yield table._replace(title=f"{table.title}; step {lines[0]['step']:,}")
+    if task.plot_over_training and name != "accuracy":  # which has its figure for all runs together
+        figure = task.plot_over_training(where(model.lines, task=name), config)
+        yield gallery.add(figure, f"{stem} over training", "At each checkpoint that was probed.")

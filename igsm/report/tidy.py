@@ -5,13 +5,15 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from igsm.figures.tables import STAMPS
 from igsm.report import paper
-from igsm.report.groups import Group, Panel
+from igsm.report.groups import Group, SplitScores
 from igsm.report.models import Model, Shape
 from igsm.report.paired import Difference
 from igsm.report.samples import Sample
 from igsm.runs.results import Line
 from igsm.runs.settings import training_flops
+from igsm.tasks import BUILT_IN
 
 Row = dict[str, Any]
 
@@ -56,27 +58,42 @@ def model_rows(group: Group, model: Model, samples: Iterable[Sample]) -> Iterato
         yield row(shown | {"index": each.index, "kind": each.mistake, "text": each.output})
 
 
-def panel_rows(panel: Panel, differences: Iterable[Difference]) -> Iterator[Row]:
-    shared = {"task": "comparison", "step": panel.group.step, "split": panel.split}
-    for shape in panel.group.shapes:
-        for name in panel.sets:
-            if scores := panel.best(shape, name):
+def comparison_rows(on_split: SplitScores, differences: Iterable[Difference]) -> Iterator[Row]:
+    shared = {"task": "comparison", "step": on_split.group.step, "split": on_split.split}
+    for shape in on_split.group.shapes:
+        for name in on_split.sets:
+            if scores := on_split.best(shape, name):
                 best = {"metric": "best accuracy by paper", "set": name, "n": len(scores)}
                 best |= {"value": scores[0].line["value"], "paper": paper.figure_9(scores)}
-                yield _which(panel.group, shape) | shared | best
-    for each in differences:
-        row = {"metric": "paired difference", "set": each.set, "decoder": panel.decoder}
-        row |= {"kind": each.pair.question, "against": each.pair.against.name}
-        ends = (*each.over_problems, *(each.over_seeds or (None, None)))
-        numbers = dict(zip(("low", "high", "seeds_low", "seeds_high"), ends, strict=True))
-        numbers |= {"value": each.value, "n": each.problems}
-        yield _which(panel.group, each.pair.shape) | shared | row | numbers
+                yield _which(on_split.group, shape) | shared | best
+    yield from (difference_row(on_split, each.pair.shape, each) for each in differences)
+
+
+def difference_row(on_split: SplitScores, shape: Shape, difference: Difference) -> Row:
+    """Its `shape` is the name of the side that is compared, which may be a variant."""
+    pair, ends = (
+        difference.pair,
+        (*difference.over_problems, *(difference.over_seeds or (None, None))),
+    )
+    row = {"task": "comparison", "step": on_split.group.step, "split": on_split.split}
+    row |= {"metric": "paired difference", "set": difference.set, "decoder": on_split.decoder}
+    row |= {"kind": pair.question, "shape": pair.shape.name, "against": pair.against.name}
+    row |= dict(zip(("low", "high", "seeds_low", "seeds_high"), ends, strict=True))
+    return (
+        _which(on_split.group, shape) | row | {"value": difference.value, "n": difference.problems}
+    )
+
+
+def own_columns(models: Iterable[Model]) -> list[str]:
+    """For the further keys in the lines of users' own tasks."""
+    keys = (key for x in models for line in x.lines if line["task"] not in BUILT_IN for key in line)
+    return [key for key in dict.fromkeys(keys) if key not in (*COLUMNS, *STAMPS, "interval")]
 
 
 def as_csv(rows: Iterable[Row], columns: Sequence[str]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(columns)
+    writer.writerow(map(_inert, columns))
     writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
     return text.getvalue()
 

@@ -1,8 +1,7 @@
-"""Loads a config, applies overrides, and compares two. Imports nothing of JAX."""
+"""Loads a config, applies overrides, and compares two."""
 
 import difflib
 import importlib
-import math
 import pathlib
 import pkgutil
 import runpy
@@ -14,13 +13,12 @@ from ml_collections import ConfigDict
 import ml_collections_configs
 from igsm.errors import UserError
 from ml_collections_configs import base
+from models.config import ModelConfig, Role
 
 # A run may resume with other values of these: they do not change what is learned.
-_HARMLESS_GROUPS = ("mesh", "eval", "probe")
+_HARMLESS_GROUPS = ("mesh", "eval", "probe", "code")
 _HARMLESS_KEYS = (
-    "model.remat",
-    "model.unroll",
-    "model.attention",
+    *(f"model.{name}" for name in ModelConfig.defaults(Role.SPEED)),
     "train.microbatches",
     "train.stop_at",
     "train.log_every",
@@ -70,18 +68,20 @@ def with_overrides(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDi
     config = ConfigDict(config.to_dict()).lock()
     known = flatten(config)
     for key, value in overrides.items():
-        if key not in known:
-            same_name = [k for k in known if k.rpartition(".")[2] == key.rpartition(".")[2]]
-            hint = _suggestion(key, same_name, cutoff=0) or _suggestion(key, known)
-            raise UserError(
-                f"no config key {key!r}{hint or '; start at docs/config.md for the keys'}"
-            )
+        require_key(key, known)
         group, _, name = key.rpartition(".")
         try:
             (config[group] if group else config)[name] = _convert(value, like=known[key])
         except (ValueError, TypeError, OverflowError):
             raise UserError(f"{key} must be {_kind(known[key])}, not {value!r}") from None
     return config
+
+
+def require_key(key: str, known: Mapping[str, Any]) -> None:
+    if key not in known:
+        same_name = [k for k in known if k.rpartition(".")[2] == key.rpartition(".")[2]]
+        hint = _suggestion(key, same_name, cutoff=0) or _suggestion(key, known)
+        raise UserError(f"no config key {key!r}{hint or '; start at docs/config.md for the keys'}")
 
 
 def from_stored(stored: Mapping[str, Any]) -> ConfigDict:
@@ -101,14 +101,6 @@ def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
         else:
             flat[name] = value
     return flat
-
-
-def require_at_least(config: ConfigDict, least: Mapping[str, float]) -> None:
-    """Each key's value, or each of its values, is a finite number from that bound up."""
-    for key, bound in least.items():
-        for value in config[key] if isinstance(config[key], tuple) else [config[key]]:
-            if not isinstance(value, int | float) or not bound <= value < math.inf:
-                raise UserError(f"{key} must be at least {bound} and finite, not {value!r}")
 
 
 def matters(key: str) -> bool:

@@ -38,6 +38,13 @@ def cast_weights_bytes(model: ModelConfig, hardware: Hardware) -> int:
     return 0 if model.dtype == "float32" else number_bytes(model, hardware) * model.parameters()
 
 
+def looped_weights_bytes(model: ModelConfig, hardware: Hardware) -> int:
+    """A looped stack keeps a copy of a layer's weights at each depth, for the backward pass."""
+    if model.loops == 1 or model.remat:
+        return 0
+    return number_bytes(model, hardware) * model.depth * model.block_weights
+
+
 def forward_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float:
     """For each token of a pass that takes no gradient.
 
@@ -56,8 +63,8 @@ def gradient_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float
         model.heads * keys * (4 if model.dtype == "float32" else 4 + number_bytes(model, hardware))
     )
     if model.remat:
-        return model.layers * 4 * model.width + table + forward_bytes(model, hardware, keys)
-    return model.layers * (_kept(model, hardware) + table) + forward_bytes(model, hardware, keys)
+        return model.depth * 4 * model.width + table + forward_bytes(model, hardware, keys)
+    return model.depth * (_kept(model, hardware) + table) + forward_bytes(model, hardware, keys)
 
 
 def compiled_bytes(program: jax.stages.Compiled) -> int:
@@ -95,7 +102,7 @@ def too_large(hardware: Hardware, work: str, size: float, remedy: str) -> UserEr
 def _kept(model: ModelConfig, hardware: Hardware) -> float:
     dtype = "float32" if hardware.platform == "cpu" else model.dtype
     how: dict[str, Any] = {"attention": "plain", "remat": False, "unroll": False, "dtype": dtype}
-    return _kept_by_a_layer(dataclasses.replace(model, layers=1, vocab_size=1, **how))
+    return _kept_by_a_layer(dataclasses.replace(model, layers=1, loops=1, vocab_size=1, **how))
 
 
 @functools.cache

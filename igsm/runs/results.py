@@ -1,15 +1,18 @@
-"""Result lines in `eval/STEP/TASK.jsonl`: computed a cell at a time, and reused on a match."""
+"""Result lines in `eval/STEP/TASK.jsonl`: computed a measurement at a time, and then reused."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from etils import epath
 
 from igsm.errors import UserError
 from igsm.runs.files import read_whole, write_atomically
 from igsm.runs.hashes import fingerprint
-from igsm.runs.runtime import on_main
+from igsm.runs.runtime import is_main_process, on_main
+
+logger = logging.getLogger(__name__)
 
 Line = dict[str, Any]
 
@@ -39,21 +42,28 @@ def write_lines(path: epath.Path, lines: list[Line]) -> None:
     write_atomically(path, "".join(json.dumps(line) + "\n" for line in lines))
 
 
-def cell(
+class Cached(NamedTuple):
+    lines: list[Line]
+    reused: bool
+
+
+def cached(
     path: epath.Path,
     name: str,
     checkpoint: str,
     settings: Mapping[str, Any],
     compute: Callable[[], list[Line]],
-) -> list[Line]:
-    """The lines of one cell, computed unless the file has them. All processes must call it.
+    recompute: bool = False,
+) -> Cached:
+    """One measurement's lines, computed unless the file has them. All processes must call it.
 
-    New lines replace those of the same name, and any from another checkpoint. The `settings`
-    hash leaves the checkpoint out, so equal hashes in two runs mean comparable figures.
+    A line's `cell` key has the measurement's name. New lines replace those of the same name, and
+    any from another checkpoint. The `settings` hash leaves the checkpoint out, so equal hashes in
+    two runs mean comparable figures.
     """
     stamp = {"cell": name, "checkpoint": checkpoint, "settings": fingerprint(settings)}
-    if found := on_main(lambda: [old for old in read_lines(path) if stamp.items() <= old.items()]):
-        return found
+    if not recompute and (found := on_main(lambda: where(read_lines(path), **stamp))):
+        return Cached(found, reused=True)
     lines = [line | stamp for line in compute()]
 
     def store() -> None:
@@ -62,4 +72,13 @@ def cell(
         write_lines(path, [old for old in same_model if old.get("cell") != name] + lines)
 
     on_main(store)
-    return lines
+    return Cached(lines, reused=False)
+
+
+def say_what_was_reused(work: str, measurements: Sequence[Cached]) -> None:
+    """As a warning, so that a script which has set up no logging shows it too."""
+    if (count := sum(each.reused for each in measurements)) and is_main_process():
+        logger.warning(
+            "%s: reused %d stored result(s) of %d; after a change of the code, pass --recompute",
+            *(work, count, len(measurements)),
+        )

@@ -10,10 +10,11 @@ from ml_collections import ConfigDict
 
 from igsm.data import DATA_VERSION
 from igsm.errors import UserError
-from igsm.runs import checkpoints, files, lease
+from igsm.runs import blocks, checkpoints, files, lease
 from igsm.runs.config import describe, differences, from_stored, with_overrides
 from igsm.runs.metrics import read_metrics
 from igsm.runs.runtime import on_main, together
+from igsm.runs.settings import model_config
 from igsm.runs.weights import model_shapes, random_model
 from models import Transformer
 
@@ -34,7 +35,8 @@ class Run:
     config: ConfigDict
 
     @classmethod
-    def open(cls, workdir: epath.PathLike) -> "Run":
+    def open(cls, workdir: epath.PathLike, trust_code: bool = False) -> "Run":
+        """If the run has a block of a user's own, its model loads only with `trust_code`."""
         path = files.resolve(workdir)
         file = path / "config.json"
         if not file.exists():
@@ -49,7 +51,15 @@ class Run:
                 f"{path} has the versions {versions}, and this igsm has {VERSIONS}; "
                 "install the release named in its starts.jsonl"
             )
-        return cls(path, from_stored(stored))
+        code = stored.pop("code", None)
+        return cls(path, blocks.restored(from_stored(stored), code, path, trust_code))
+
+    def store_config(self) -> None:
+        stored = {"versions": VERSIONS, **self.config.to_dict()}
+        del stored["code"]
+        if self.config.model.block:
+            stored["code"] = blocks.store(self.config, model_config(self.config), self.path)
+        files.write_atomically(self.path / "config.json", json.dumps(stored, indent=2) + "\n")
 
     @property
     def checkpoints(self) -> epath.Path:

@@ -3,10 +3,12 @@
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet, World
-from igsm.data.vocabulary import vocabulary
+from igsm.data.text.vocabulary import vocabulary
 from igsm.errors import UserError
-from igsm.runs.config import require_at_least
+from igsm.requirements import require_among, require_at_least
+from igsm.runs import blocks
 from models import ModelConfig
+from models.config import RotaryStretch
 
 # Row indices and seeds are 32-bit words.
 ROW_LIMIT = 2**32
@@ -15,6 +17,7 @@ _AT_LEAST = {
     "seed": 0,
     "data.context": 2,
     "data.rows": 0,
+    "model.loops": 1,
     "mesh.fsdp": 1,
     "mesh.memory_gib": 0,
     "train.steps": 1,
@@ -40,11 +43,13 @@ _AT_LEAST = {
 _BELOW = {
     "seed": 2**32,
     "data.rows": ROW_LIMIT,
+    "model.loops": 1_025,
     "train.steps": 2**31,
     "train.beta1": 1,
     "train.beta2": 1,
 }
-_CHOICES = {"data.loss_on": ("all", "solution"), "train.optimizer": ("adamw", "muon")}
+OPTIMIZERS = ("adamw", "muon")
+LEARNED_POSITIONS = 4096  # unless a config says: enough to evaluate and probe med and hard
 
 
 def problem_set(config: ConfigDict) -> ProblemSet:
@@ -74,11 +79,35 @@ def problem_set(config: ConfigDict) -> ProblemSet:
 
 def model_config(config: ConfigDict) -> ModelConfig:
     """The run's model. Its `parameters()` counts the weights."""
-    vocab_size = vocabulary(problem_set(config).world).size
+    return blocks.with_users_block(config, _model_of_our_blocks(config))
+
+
+def _model_of_our_blocks(config: ConfigDict) -> ModelConfig:
+    options, stretch = config.model.to_dict() | {"block": None}, config.model.rotary_stretch
+    if stretch and (len(stretch) != 4 or any(isinstance(x, str) or not x > 0 for x in stretch)):
+        raise UserError(
+            "model.rotary_stretch must be four numbers above 0: factor,few,many,context"
+        )
+    options["rotary_stretch"] = RotaryStretch(*stretch) if stretch else None
+    if options["positions"] == "learned" and not options["max_positions"]:
+        options["max_positions"] = max(config.data.context, LEARNED_POSITIONS)
     try:
-        return ModelConfig(vocab_size=vocab_size, **config.model.to_dict())
+        return ModelConfig(vocab_size=vocabulary(problem_set(config).world).size, **options)
     except ValueError as error:
         raise UserError(f"model.{error}") from None
+
+
+def require_positions(config: ConfigDict, tokens: int, work: str) -> None:
+    """JAX would take a learned position that is past the table for the last one."""
+    model = _model_of_our_blocks(config)
+    if model.positions == "learned" and tokens > model.max_positions:
+        raise UserError(
+            f"{work} needs {tokens} positions, and model.max_positions is {model.max_positions}"
+        )
+
+
+def depth_of(config: ConfigDict) -> int:
+    return _model_of_our_blocks(config).depth
 
 
 def training_tokens(config: ConfigDict) -> int:
@@ -92,14 +121,11 @@ def training_flops(config: ConfigDict) -> int:
 def validate(config: ConfigDict) -> None:
     """Raises UserError for a value of `seed`, `data`, `model`, `train` or `mesh` that is wrong
     whatever the devices."""
-    require_at_least(config, _AT_LEAST)
-    for key, below in _BELOW.items():
-        if config[key] >= below:
-            raise UserError(f"{key} must be below {below:,}, not {config[key]}")
-    for key, choices in _CHOICES.items():
-        if config[key] not in choices:
-            raise UserError(f"{key} must be one of {', '.join(choices)}, not {config[key]!r}")
-    model, train = model_config(config), config.train
+    require_at_least(config, _AT_LEAST, below=_BELOW)
+    require_among(config, "data.loss_on", ("all", "solution"))
+    require_among(config, "train.optimizer", OPTIMIZERS)
+    require_positions(config, config.data.context, "data.context")
+    model, train = _model_of_our_blocks(config), config.train
     if train.final_rate > 1:
         raise UserError(f"train.final_rate is a fraction of the peak, not {train.final_rate}")
     if not config.data.rows and train.steps * train.batch_size > ROW_LIMIT:

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 from ml_collections import ConfigDict
 
 from igsm.evaluation.decoding import Decoder, Texts, decode
@@ -16,6 +15,7 @@ from igsm.probing import vprobe
 from igsm.probing.memory import problems_per_batch, split_for_fitting
 from igsm.probing.samples import Samples
 from igsm.probing.vprobe_steps import Assignment, Branch, Learner, take_steps
+from igsm.runs import adam
 from igsm.runs.hardware import GIB
 from igsm.runs.memory import compiled_bytes
 from igsm.runs.mesh import batch_sharding, place, place_one_each
@@ -91,7 +91,7 @@ def blank_assignment(config: ConfigDict, width: int, steps: int) -> Assignment:
     """Steps of a V-probe on the last layer, with batches of the usual size and no meaning."""
     settings, zero = config.probe, np.int32(0)
     weights = vprobe.first_weights(model_config(config), settings.rank, classes=2, seed=0)
-    learner = Learner(weights, jax.device_get(optax.scale_by_adam().init(weights)))
+    learner = Learner(weights, jax.device_get(adam.start(weights)))
     each = np.zeros((steps, problems_per_batch(config), settings.samples_per_problem), np.int32)
     tokens = np.zeros((*each.shape[:2], width), np.int32)
     batches = Samples(tokens, each[..., 0], each, each, each == 0, each[..., None])

@@ -36,12 +36,14 @@ def load_study(
     return with_overrides(call_config_file(name), {**flatten(loaded), **(overrides or {})})
 
 
-def run_study(name: str, config: ConfigDict, workdir: epath.PathLike) -> epath.Path:
+def run_study(
+    name: str, config: ConfigDict, workdir: epath.PathLike, recompute: bool = False
+) -> epath.Path:
     """Starts or resumes the study in `workdir`, and returns the path of its report."""
     package = _package(name)
     package.validate(config)
     with jax.default_matmul_precision("highest"):  # an accelerator's default is below float32
-        package.run(Study(name, config, files.resolve(workdir)))
+        package.run(Study(name, config, files.resolve(workdir), recompute))
     return report_study(workdir)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,18 +36,12 @@ def _deciding(flat: Mapping[str, Any]) -> dict[str, Any]:
     return {key: flat[key] for key in flat if key.partition(".")[0] not in _HARMLESS_GROUPS}
 
 
-def require_among(config: ConfigDict, key: str, choices: Sequence[str]) -> None:
-    chosen = config[key]
-    for value in chosen if isinstance(chosen, tuple) else [chosen]:
-        if value not in choices:
-            raise UserError(f"{key} cannot be {value!r}; choose from {', '.join(choices)}")
-
-
 @dataclasses.dataclass(frozen=True)
 class Study:
     name: str
     config: ConfigDict
     path: epath.Path
+    recompute: bool = False  # stored results are not reused
 
     @classmethod
     def open(cls, workdir: epath.PathLike) -> "Study":
@@ -61,8 +55,8 @@ class Study:
             raise UserError(f"{path} was written by another release of igsm; install that one")
         return cls(name, with_overrides(call_config_file(name), values), path)
 
-    def run(self, cells: Mapping[str, Callable[[], Outcome]]) -> None:
-        """Computes, in order, each cell that the directory does not hold yet."""
+    def run(self, measurements: Mapping[str, Callable[[], Outcome]]) -> None:
+        """Computes, in order, each measurement that the directory does not hold yet."""
         self.check_directory()
         lease = Lease(self.path / "lease.json")
         try:
@@ -71,12 +65,15 @@ class Study:
             files.write_atomically(self.path / MANIFEST, json.dumps(manifest, indent=2))
             size = "reduced: not" if self.departures() else "in"
             logger.info("The %s study, %s the paper's setting", self.name, size)
-            start = time.monotonic()
-            for number, (name, compute) in enumerate(cells.items(), 1):
+            start, found = time.monotonic(), []
+            for number, (name, compute) in enumerate(measurements.items(), 1):
                 minutes, seconds = divmod(int(time.monotonic() - start), 60)
-                logger.info("%3d:%02d  [%d/%d] %s", minutes, seconds, number, len(cells), name)
+                logger.info(
+                    "%3d:%02d  [%d/%d] %s", minutes, seconds, number, len(measurements), name
+                )
                 lease.check()
-                self._store(name, compute)
+                found.append(self._store(name, compute))
+            results.say_what_was_reused(self.name, found)
         finally:
             lease.release()
 
@@ -92,10 +89,10 @@ class Study:
     def lines(self) -> list[Line]:
         return results.read_lines(self.path / "results.jsonl")
 
-    def arrays(self, cell: str) -> Arrays:
-        return read_arrays(self._file("arrays", cell))
+    def arrays(self, measurement: str) -> Arrays:
+        return read_arrays(self._file("arrays", measurement))
 
-    def _store(self, name: str, compute: Callable[[], Outcome]) -> None:
+    def _store(self, name: str, compute: Callable[[], Outcome]) -> results.Cached:
         arrays = self._file("arrays", name)
 
         def lines() -> list[Line]:
@@ -103,18 +100,26 @@ class Study:
             write_arrays(arrays, kept)
             return made
 
-        results.cell(self.path / "results.jsonl", name, self.name, self.settings(), lines)
+        if self.recompute:
+            self._remove_snapshots(name)
+        path = self.path / "results.jsonl"
+        found = results.cached(path, name, self.name, self.settings(), lines, self.recompute)
         if not arrays.exists():
             lines()
-        for snapshot in list(self.path.glob(f"unfinished/{arrays.stem}-*")):
+        self._remove_snapshots(name)
+        return found
+
+    def _remove_snapshots(self, measurement: str) -> None:
+        stem = self._file("unfinished", measurement).stem
+        for snapshot in list(self.path.glob(f"unfinished/{stem}-*")):
             snapshot.unlink()
 
-    def snapshot(self, cell: str, part: str) -> Snapshot:
-        """For work within a cell. It is removed when the cell is finished."""
-        return Snapshot(self._file("unfinished", cell, f"-{part}"))
+    def snapshot(self, measurement: str, part: str) -> Snapshot:
+        """For work within a measurement. It is removed when the measurement is finished."""
+        return Snapshot(self._file("unfinished", measurement, f"-{part}"))
 
-    def _file(self, folder: str, cell: str, suffix: str = "") -> epath.Path:
-        return self.path / folder / f"{fingerprint({'cell': cell})}{suffix}.npz"
+    def _file(self, folder: str, measurement: str, suffix: str = "") -> epath.Path:
+        return self.path / folder / f"{fingerprint({'cell': measurement})}{suffix}.npz"
 
     def _differences(self, other: ConfigDict) -> dict[str, tuple[Any, Any]]:
         ours, theirs = _deciding(flatten(self.config)), _deciding(flatten(other))

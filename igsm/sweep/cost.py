@@ -9,15 +9,17 @@ from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
 from igsm.evaluation.decoding import Decoder
-from igsm.evaluation.memory import rows_to_decode
-from igsm.evaluation.settings import accuracy_sets, decoders, plain_set
+from igsm.evaluation.memory import cache_bytes, rows_to_decode
+from igsm.evaluation.sets import plain_set
+from igsm.probing.definitions import Probe
 from igsm.probing.memory import problems_per_batch
-from igsm.probing.settings import mistake_sets, named_probes, probed_layers, sharing_samples
 from igsm.probing.streams import steps_per_lesson
-from igsm.probing.tasks import Probe, paper_probes
 from igsm.runs.hardware import Hardware
-from igsm.runs.settings import model_config, training_flops
+from igsm.runs.settings import depth_of, model_config, training_flops
 from igsm.sweep.stages import earlier_checkpoints, last_step
+from igsm.tasks import find_tasks
+from igsm.tasks.accuracy import decoders, sets
+from igsm.tasks.task import Workload
 from igsm.training.memory import splits_that_fit
 
 SHARE_OF_BANDWIDTH = 0.6
@@ -75,18 +77,16 @@ def cost(config: ConfigDict, tasks: Sequence[str], hardware: Hardware | None = N
     devices = hardware.devices if hardware else 1
     monitored = steps // every * config.eval.monitor_problems if every else 0
     solved = [(plain_set(config), Decoder(), monitored)]
-    if "accuracy" in tasks:
-        passes = decoders(config) + decoders(config)[:1] * earlier
-        solved += [(each, decoder, count) for decoder in passes for each in accuracy_sets(config)]
-    if "mistakes" in tasks:
-        solved += [(each, Decoder(), count) for each in mistake_sets(config)]
+    workloads = [task.workload(config) for task in find_tasks(tasks)]
+    solved += [(*each, count) for work in workloads for each in work.solved]
+    solved += [(each, decoders(config)[0], count * earlier) for each in sets(config) if earlier]
     extra_work = splits_that_fit(config, hardware)[0].extra_work if hardware else 1
-    probes = set(tasks) - {"accuracy", "planning"}
+    probes = any(work.v_probes or work.linear_probes for work in workloads)
     return Cost(
         tokens=steps * config.train.batch_size * config.data.context,
         training_flops=extra_work * training_flops(config) * steps / config.train.steps,
         decoding=_Work.total(_solving(config, hardware, *how).times(n) for *how, n in solved),  # type: ignore[arg-type]
-        probing=_Work.total(_probing(config, tasks, devices)) if probes else _Work(),
+        probing=_Work.total(_probing(config, workloads, devices)) if probes else _Work(),
         starts=(2 + bool(earlier)) * devices,
     )
 
@@ -109,30 +109,21 @@ def _solving(
     beams, size = decoder.beams if is_beam else 1, 2 if model.dtype == "bfloat16" else 4
     flops = (prompt + beams * solution) * model.flops_per_token(context) / 3
     # A beam search also reads and writes the cache to reorder it.
-    cache = 2 * model.layers * model.width * context * size * beams * (3 if is_beam else 1)
+    cache = cache_bytes(model) * context * beams * (3 if is_beam else 1)
     return _Work(flops, solution * (cache + model.parameters() * size / rows))
 
 
-def _probing(config: ConfigDict, tasks: Sequence[str], devices: int) -> Iterator[_Work]:
+def _probing(config: ConfigDict, workloads: Sequence[Workload], devices: int) -> Iterator[_Work]:
     """Fitting the probes to their last step, on both models. Testing adds little."""
-    settings, last, known = config.probe, config.model.layers, paper_probes(config.data.modulus)
-    linear = sharing_samples(named_probes(config)) if "linear" in tasks else []
-    if "layers" in tasks and settings.layer_method == "linear":
-        linear.append([known["nece"]])
+    settings = config.probe
     problems = math.ceil(settings.linear_samples / settings.samples_per_problem)
-    for probe in {group[0] for group in linear}:
-        yield _forward(config, probe, last).times(2 * problems)
+    for probe in {probe for work in workloads for probe in work.linear_probes}:
+        yield _forward(config, probe, depth_of(config)).times(2 * problems)
 
-    by_layer = probed_layers(config) if settings.layer_method == "v-probe" else []
-    wanted = {
-        "probes": [(probe, last) for probe in named_probes(config)],
-        "mistakes": [(known[name], last) for name in ("nece", "can_next", "nece_next")],
-        "layers": [(known["nece"], layer) for layer in reversed(by_layer)],
-    }
     fitted: set[tuple[Probe, int]] = set()  # the tasks share what they have fitted
     waiting = _Work(seconds=_LESSON_SECONDS / steps_per_lesson(config))
-    for task in tasks:
-        jobs = [job for job in wanted.get(task, []) if job not in fitted for _ in range(2)]
+    for work in workloads:
+        jobs = [job for job in work.v_probes if job not in fitted for _ in range(2)]
         fitted.update(jobs)
         for start in range(0, len(jobs), devices):
             slowest = max(_forward(config, *job) for job in jobs[start : start + devices])
@@ -143,7 +134,7 @@ def _probing(config: ConfigDict, tasks: Sequence[str], devices: int) -> Iterator
 
 def _forward(config: ConfigDict, probe: Probe, layers: int) -> _Work:
     """Of one problem with its samples."""
-    model = dataclasses.replace(model_config(config), layers=layers, vocab_size=1)
+    model = dataclasses.replace(model_config(config), layers=layers, loops=1, vocab_size=1)
     prompt, solution = _lengths(plain_set(config))
     length = prompt + solution * (probe.place == "solution")
     length += _PER_SAMPLE * config.probe.samples_per_problem * (1 + probe.pair)

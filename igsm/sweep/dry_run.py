@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
-from igsm.report.tables import Table
+from igsm.figures.tables import Table
 from igsm.runs.hardware import ACCELERATORS, GIB, Hardware, named_hardware, plan_standing
 from igsm.runs.settings import model_config
 from igsm.sweep.cost import SHARE_OF_BANDWIDTH, START_SECONDS, cost

@@ -15,6 +15,7 @@ from igsm.errors import UserError
 from igsm.runs import cells, settings
 from igsm.runs.config import call_config_file, flatten, matters, with_overrides
 from igsm.runs.hashes import fingerprint
+from igsm.tasks import find_tasks
 from ml_collections_configs import base
 
 # From a label, which becomes part of a cell's name, to overrides or a whole config.
@@ -82,6 +83,9 @@ def validate(sweep: Sweep) -> None:
     """Raises UserError for what is wrong with any cell whatever the devices."""
     if not sweep.cells:
         raise UserError("the sweep has no cells; give each axis at least one value")
+    if not all(isinstance(task, str) for task in sweep.tasks):
+        raise UserError("a sweep's stages are other processes, so name your task as FILE.py:NAME")
+    tasks = find_tasks(sweep.tasks)
     folders = {cells.REPORT, cells.MANIFEST}
     runs: dict[str, str] = {}
     for name, config in sweep.cells:
@@ -94,7 +98,7 @@ def validate(sweep: Sweep) -> None:
         folders.add(name.lower())
         with blaming(name):
             settings.validate(config)
-            evaluator.validate(config, sweep.tasks)
+            evaluator.validate(config, tasks)
         run = fingerprint({key: value for key, value in flatten(config).items() if matters(key)})
         if runs.setdefault(run, name) != name:
             raise UserError(

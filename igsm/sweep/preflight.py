@@ -12,14 +12,16 @@ from ml_collections import ConfigDict
 
 from igsm import evaluator
 from igsm.data.rows import check_context
-from igsm.evaluation.accuracy import monitor_rows
+from igsm.evaluation.monitor import monitor_rows
+from igsm.runs.blocks import require_tokens_apart
 from igsm.runs.config import from_stored
 from igsm.runs.hardware import Hardware, hardware_of
 from igsm.runs.mesh import make_mesh
 from igsm.runs.runtime import on_main
-from igsm.runs.settings import problem_set
+from igsm.runs.settings import model_config, problem_set
 from igsm.sweep.grid import Cell, blaming
 from igsm.sweep.stages import Stage
+from igsm.tasks import find_tasks
 from igsm.training.memory import held_between_steps, splits_that_fit
 
 
@@ -34,7 +36,7 @@ def check_memory(config: ConfigDict, tasks: Sequence[str], hardware: Hardware) -
     splits_that_fit(config, hardware)
     if config.train.eval_every:
         monitor_rows(config, hardware, held_between_steps(config, hardware))
-    evaluator.check_memory(config, tasks, hardware)
+    evaluator.check_memory(config, find_tasks(tasks), hardware)
 
 
 def check(file: Path) -> None:
@@ -44,5 +46,6 @@ def check(file: Path) -> None:
         config = from_stored(stored)
         with blaming(name):
             check_memory(config, wanted["tasks"], hardware_of(config, make_mesh(config.mesh.fsdp)))
+            require_tokens_apart(model_config(config))
             on_main(functools.partial(context_once, problem_set(config), config.data.context))
-            on_main(functools.partial(evaluator.check_sets, config, wanted["tasks"]))
+            on_main(functools.partial(evaluator.check_sets, config, find_tasks(wanted["tasks"])))

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import json
 import logging
 import os
@@ -15,7 +16,8 @@ from typing import NamedTuple
 from etils import epath
 
 from igsm.errors import UserError
-from igsm.runs import cells, files
+from igsm.runs import cells, checkpoints, files
+from igsm.runs.blocks import pinned_everywhere
 from igsm.runs.cells import State
 from igsm.runs.config import describe, differences
 from igsm.runs.lease import Lease
@@ -25,6 +27,7 @@ from igsm.sweep import peers, preflight
 from igsm.sweep.children import Launcher, Slot
 from igsm.sweep.grid import Cell, Sweep, blaming, select, validate
 from igsm.sweep.stages import Stage, plan, stages
+from igsm.tasks import find_tasks
 from igsm.training import signals
 
 logger = logging.getLogger(__name__)
@@ -46,19 +49,29 @@ def run_sweep(
     slots: Sequence[Slot] = (),
     cluster: Cluster = Cluster(),  # noqa: B008 - frozen
     only: str | None = None,
+    recompute: bool = False,
 ) -> Summary:
     """Starts or resumes the sweep in `workdir`, or the cells that `index` and `only` select.
 
     One cell runs in each of `slots`, or else one at a time on all devices. This process leaves the
-    devices alone. Failures, SIGTERM and Ctrl-C raise nothing, so look at the summary.
+    devices alone. Failures, SIGTERM and Ctrl-C raise nothing, so look at the summary. With
+    `recompute`, every cell is evaluated anew, though none is trained anew.
     """
     validate(sweep)
     _check_slots(slots, cluster)
-    chosen = [sweep.cells[number] for number in select(sweep, index, only)]
+    numbers = select(sweep, index, only)
     launcher = Launcher(cluster, side_by_side=max(1, len(slots)))
-    runner = _Runner(sweep, files.resolve(workdir), chosen, launcher)
-    with peers.joined(cluster), signals.handled(runner.launcher.request_stop):
+    with peers.joined(cluster), signals.handled(launcher.request_stop):
+        # Once, so that an edit of a block's file during the sweep reaches none of its cells.
+        sweep = dataclasses.replace(sweep, cells=[_pinned(cell) for cell in sweep.cells])
+        chosen = [sweep.cells[number] for number in numbers]
+        runner = _Runner(sweep, files.resolve(workdir), chosen, launcher, recompute)
         return runner.run(slots or [Slot()])
+
+
+def _pinned(cell: Cell) -> Cell:
+    with blaming(cell.name):
+        return Cell(cell.name, pinned_everywhere(cell.config))
 
 
 def _check_slots(slots: Sequence[Slot], cluster: Cluster) -> None:
@@ -76,9 +89,15 @@ def _check_slots(slots: Sequence[Slot], cluster: Cluster) -> None:
 
 class _Runner:
     def __init__(
-        self, sweep: Sweep, path: epath.Path, chosen: Sequence[Cell], launcher: Launcher
+        self,
+        sweep: Sweep,
+        path: epath.Path,
+        chosen: Sequence[Cell],
+        launcher: Launcher,
+        recompute: bool,
     ) -> None:
         self.launcher, self._tasks, self._path, self._chosen = launcher, sweep.tasks, path, chosen
+        self._recompute = recompute
         self._plans = {name: plan(config, sweep.tasks) for name, config in sweep.cells}
         self._states = {cell.name: State.UNFINISHED for cell in chosen}
         self._failures: dict[str, str] = {}
@@ -91,6 +110,8 @@ class _Runner:
         self._states |= dict.fromkeys(on_main(self._finished), State.FINISHED)
         todo = [cell for cell in self._chosen if self._states[cell.name] != State.FINISHED]
         logger.info("%d of %d cell(s) to run in %s", len(todo), len(self._chosen), self._path)
+        if finished := len(self._chosen) - len(todo):
+            logger.info("The results of %d finished cell(s) are reused; see --recompute", finished)
         self._preflight(todo, slots)
         on_main(self._write_manifest)
         self._share_out(todo, slots)
@@ -110,11 +131,18 @@ class _Runner:
                         "restore those values, remove that cell, or use another --workdir"
                     )
 
+    def _is_finished(self, name: str) -> bool:
+        path = self._path / name
+        # Without its weights a cell could only be trained anew, which was not asked for.
+        if self._recompute and checkpoints.list_steps(path / "checkpoints"):
+            return False
+        return cells.is_finished(path, self._plans[name])
+
     def _finished(self) -> list[str]:
         finished = []
         for name in self._states:
             with contextlib.suppress(UserError):  # its stages will name the damage
-                if cells.is_finished(self._path / name, self._plans[name]):
+                if self._is_finished(name):
                     finished.append(name)
         return finished
 
@@ -196,19 +224,22 @@ class _Runner:
     def _run_cell(self, cell: Cell, slot: Slot) -> State:
         """Raises UserError if it fails."""
         path, planned = self._path / cell.name, self._plans[cell.name]
-        if on_main(lambda: cells.is_finished(path, planned)):  # by another sweep, meanwhile
+        if on_main(lambda: self._is_finished(cell.name)):  # by another sweep, meanwhile
             return State.FINISHED
         if on_main(Run(path, cell.config).has_live_trainer):
             logger.info("[%s] Another trainer is working on it", cell.name)
             return State.RUNNING
         on_main(lambda: (path / cells.ENDING).unlink(missing_ok=True))
-        for name, arguments in on_main(lambda: stages(cell.config, self._tasks, path)):
+        for name, arguments in on_main(
+            lambda: stages(cell.config, self._tasks, path, self._recompute)
+        ):
             logger.info("[%s] Stage: %s", cell.name, name)
             ending = self.launcher.run(Stage(name, arguments), slot, cell.name, path / "logs")
             if ending.stopped:
                 return State.UNFINISHED
             if ending.failure:
                 raise UserError(f"{name}: {ending.failure}")
-        on_main(lambda: cells.record_success(path, planned, self._tasks))
+        names = [task.name for task in find_tasks(self._tasks)]
+        on_main(lambda: cells.record_success(path, planned, names))
         logger.info("[%s] Finished", cell.name)
         return State.FINISHED

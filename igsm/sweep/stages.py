@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from igsm.runs.config import flatten, matters
 from igsm.runs.hashes import config_values, fingerprint
 from igsm.runs.run import Run
+from igsm.tasks import find_tasks
 from ml_collections_configs import base
 
 _EVALUATION = ("eval.", "probe.")
@@ -25,7 +26,8 @@ def plan(config: ConfigDict, tasks: Sequence[str]) -> str:
     keys = (*_EVALUATION, "train.stop_at")
     values = config_values(config).items()
     deciding = {key: value for key, value in values if matters(key) or key.startswith(keys)}
-    return fingerprint({**deciding, "tasks": sorted(tasks)})
+    names = sorted(f"{task.name} {task.version}".strip() for task in find_tasks(tasks))
+    return fingerprint({**deciding, "tasks": names})
 
 
 def last_step(config: ConfigDict) -> int:
@@ -40,20 +42,25 @@ def earlier_checkpoints(config: ConfigDict, tasks: Sequence[str]) -> int:
     return (last_step(config) - 1) // train.keep_every + train.keep_last - 1
 
 
-def stages(config: ConfigDict, tasks: Sequence[str], path: epath.Path) -> list[Stage]:
+def stages(
+    config: ConfigDict, tasks: Sequence[str], path: epath.Path, recompute: bool = False
+) -> list[Stage]:
     """Those that may have work left. Each resumes by itself."""
     workdir, values, defaults = f"--workdir={path}", flatten(config), flatten(base.get_config())
     changed = {key: value for key, value in values.items() if value != defaults.get(key)}
     # All of them, since a trained run's config.json keeps the values that it started with.
     evaluation = {key: value for key, value in values.items() if key.startswith(_EVALUATION)}
     evaluation |= {key: value for key, value in changed.items() if key in _MEMORY}
-    todo = []
+    # The run's block is the one that the user's own config names, or the sweep would be refused.
+    todo, options = [], ["--trust-code"] * bool(config.model.block) + ["--recompute"] * recompute
     if max(Run(path, config).steps(), default=0) < last_step(config):
         todo.append(Stage("train", ["train", workdir, "--config=base", *_flags(changed)]))
     if earlier_checkpoints(config, tasks):
         flags = _flags(evaluation | {"eval.decoders": config.eval.decoders[:1]})
-        todo.append(Stage("history", ["eval", workdir, "--tasks=accuracy", "--step=all", *flags]))
-    flags = [f"--tasks={','.join(tasks)}", *_flags(evaluation)]
+        todo.append(
+            Stage("history", ["eval", workdir, "--tasks=accuracy", "--step=all", *options, *flags])
+        )
+    flags = [f"--tasks={','.join(tasks)}", *options, *_flags(evaluation)]
     return [*todo, Stage("eval", ["eval", workdir, *flags])]
 
 

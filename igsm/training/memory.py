@@ -81,9 +81,11 @@ def step_bytes(config: ConfigDict, hardware: Hardware, split: Split) -> float:
     model = dataclasses.replace(model_config(config), remat=split.remat)
     context, weights = config.data.context, 4 * model.parameters()
     tokens = config.train.batch_size // hardware.devices // split.microbatches * context
-    # The sum over microbatches is a second gradient.
-    gradients = (1 + (split.microbatches > 1)) * weights / config.mesh.fsdp
-    casts = memory.cast_weights_bytes(model, hardware)
+    # The sum over microbatches is a second gradient, and that over loops a third.
+    gradients = (1 + (split.microbatches > 1) + (model.loops > 1)) * weights / config.mesh.fsdp
+    casts = memory.cast_weights_bytes(model, hardware) + memory.looped_weights_bytes(
+        model, hardware
+    )
     if config.mesh.fsdp > 1:
         casts += 2 * weights // model.layers  # the gathered layer, and its gradient
     keys = _keys_in_tables(config, hardware)
@@ -95,7 +97,7 @@ def step_bytes(config: ConfigDict, hardware: Hardware, split: Split) -> float:
 
 def _keys_in_tables(config: ConfigDict, hardware: Hardware) -> float:
     model, context = config.model, config.data.context
-    if config.data.separate_problems:
+    if config.data.separate_problems or model.attention_dropout:
         return context
     kernel = model.attention
     if kernel == "auto":

@@ -23,8 +23,11 @@ def schedule(train: ConfigDict, peak: float) -> optax.Schedule:
 
 def make_optimizer(train: ConfigDict) -> optax.GradientTransformation:
     clip = optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity()
-    if train.optimizer == "adamw":
-        return optax.chain(clip, _adamw(train, train.learning_rate))
+    rules = {"adamw": lambda: _adamw(train, train.learning_rate), "muon": lambda: _muon(train)}
+    return optax.chain(clip, rules[train.optimizer]())
+
+
+def _muon(train: ConfigDict) -> optax.GradientTransformation:
     muon = optax.contrib.muon(
         schedule(train, train.learning_rate),
         weight_decay=train.weight_decay,
@@ -34,7 +37,7 @@ def make_optimizer(train: ConfigDict) -> optax.GradientTransformation:
         ),
     )
     parts = {"muon": muon, "adam": _adamw(train, train.adam_learning_rate)}
-    return optax.chain(clip, optax.partition(parts, _muon_or_adam))
+    return optax.partition(parts, _muon_or_adam)
 
 
 def _adamw(train: ConfigDict, peak: float) -> optax.GradientTransformation:

@@ -12,8 +12,8 @@ from ml_collections import ConfigDict
 
 from igsm.errors import UserError
 from igsm.runs import checkpoints, files
-from igsm.runs.config import describe, differences
-from igsm.runs.run import VERSIONS, Run
+from igsm.runs.config import describe, differences, with_overrides
+from igsm.runs.run import Run
 from igsm.runs.runtime import on_main
 from igsm.runs.settings import model_config, problem_set
 from igsm.runs.weights import model_shapes, random_model
@@ -47,6 +47,8 @@ def first_model(config: ConfigDict, mesh: Mesh) -> Transformer:
     if not config.train.init_from:
         return random_model(config, mesh)
     source, step = find_source(config)
+    # If it has a user's block, that is this config's very block, so none of its own code is run.
+    source = Run(source.path, with_overrides(source.config, {"code.source": config.code.source}))
     weights = jax.tree.leaves(source.load(mesh, step).model)
     # This run's dropout and precision go with the other's weights.
     return jax.tree.unflatten(jax.tree.structure(model_shapes(config, mesh)), weights)
@@ -70,8 +72,7 @@ def find_source(config: ConfigDict) -> tuple[Run, int | None]:
 
 def record_start(run: Run, mesh: Mesh, step: int) -> None:
     """Stores the config, and adds this start's versions and devices to `starts.jsonl`."""
-    stored = {"versions": VERSIONS, **run.config.to_dict()}
-    files.write_atomically(run.path / "config.json", json.dumps(stored, indent=2) + "\n")
+    run.store_config()
     checkpoints.clear_unfinished(run.checkpoints)
     run.checkpoints.mkdir(exist_ok=True)
     device = mesh.devices.flat[0]
@@ -97,9 +98,8 @@ def library_versions() -> dict[str, str | None]:
 def _meaning_of_weights(config: ConfigDict) -> dict[str, object]:
     model, world = model_config(config), dataclasses.asdict(problem_set(config).world)
     del world["ordered_letters"]  # the only part of a world that leaves its token ids alone
-    shape = {key: getattr(model, key) for key in ("layers", "heads", "head_dim", "rotary_base")}
     return {
-        **{f"model.{key}": value for key, value in {**shape, "mlp_dim": model.hidden}.items()},
+        **{f"model.{key}": value for key, value in model.architecture().items()},
         **{f"data.{key}": value for key, value in world.items()},
     }
 

@@ -17,31 +17,31 @@ from models import Transformer
 from models.layout import laid_out
 
 
-class State(NamedTuple):
+class TrainState(NamedTuple):
     step: jax.Array  # the number of steps done
     model: Transformer
     optimizer: optax.OptState
 
 
-def state_shapes(config: ConfigDict, mesh: Mesh) -> State:
+def state_shapes(config: ConfigDict, mesh: Mesh) -> TrainState:
     """The state with a shape and a sharding in place of each array. It allocates nothing."""
     model = model_shapes(config, mesh)
     optimizer = jax.eval_shape(make_optimizer(config.train).init, model)
     step: Any = jax.ShapeDtypeStruct((), np.int32)
-    return laid_out(State(step, model, optimizer), mesh)
+    return laid_out(TrainState(step, model, optimizer), mesh)
 
 
-def first_state(config: ConfigDict, mesh: Mesh, model: Transformer) -> State:
+def first_state(config: ConfigDict, mesh: Mesh, model: Transformer) -> TrainState:
     shardings = shardings_of(state_shapes(config, mesh).optimizer)
     optimizer = jax.jit(make_optimizer(config.train).init, out_shardings=shardings)(model)
-    return State(_counter(0, mesh), model, optimizer)
+    return TrainState(_counter(0, mesh), model, optimizer)
 
 
-def restore_state(run: Run, mesh: Mesh, step: int) -> State:
+def restore_state(run: Run, mesh: Mesh, step: int) -> TrainState:
     shapes, path = state_shapes(run.config, mesh), run.checkpoints / str(step)
     model = checkpoints.restore(path, "weights", shapes.model)
     optimizer = checkpoints.restore(path, "optimizer", shapes.optimizer)
-    return State(_counter(step, mesh), model, optimizer)
+    return TrainState(_counter(step, mesh), model, optimizer)
 
 
 def _counter(step: int, mesh: Mesh) -> jax.Array:

@@ -10,13 +10,13 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from igsm.data.rows import Role, Rows
-from igsm.data.vocabulary import vocabulary
+from igsm.data.text.vocabulary import vocabulary
 from igsm.runs.mesh import batch_sharding, replicated, shardings_of
 from igsm.runs.settings import problem_set
 from igsm.runs.weights import DROPOUT_STREAM
 from igsm.training.batches import batch_shapes
 from igsm.training.optimizer import make_optimizer, schedule
-from igsm.training.state import State, state_shapes
+from igsm.training.state import TrainState, state_shapes
 from models import Transformer
 
 
@@ -30,8 +30,8 @@ def trace_step(config: ConfigDict, mesh: Mesh) -> jax.stages.Traced:
     shapes = state_shapes(config, mesh)
 
     def step(
-        state: State, rows: Rows, seed: jax.Array, requests: jax.Array
-    ) -> tuple[State, dict[str, jax.Array]]:
+        state: TrainState, rows: Rows, seed: jax.Array, requests: jax.Array
+    ) -> tuple[TrainState, dict[str, jax.Array]]:
         key = jax.random.fold_in(jax.random.key(seed), DROPOUT_STREAM)
         key = jax.random.fold_in(key, state.step)
         gradient, losses_BT = _gradient(config, state.model, rows, key, shardings_of(shapes.model))
@@ -47,7 +47,7 @@ def trace_step(config: ConfigDict, mesh: Mesh) -> jax.stages.Traced:
             "padding": (rows.roles == Role.PADDING).sum(),
             "request": requests.max(),
         }
-        return State(state.step + 1, model, optimizer_state), metrics
+        return TrainState(state.step + 1, model, optimizer_state), metrics
 
     jitted = jax.jit(step, out_shardings=(shardings_of(shapes), replicated(mesh)), donate_argnums=0)
     seed = jax.ShapeDtypeStruct((), np.uint32, sharding=replicated(mesh))

@@ -12,12 +12,12 @@ import pytest
 
 from igsm.checking import check, parse_problem
 from igsm.data import DATA_VERSION, ProblemSet
-from igsm.data.draws import Key
-from igsm.data.needed import choose_needed, order_needed
-from igsm.data.reach import check_reach
+from igsm.data.feasibility import check_reach
+from igsm.data.graphs.needed import choose_needed, order_needed
+from igsm.data.graphs.sizes import Sizes, _never_ordered
+from igsm.data.graphs.structure import draw_structure
+from igsm.data.integers.draws import Key
 from igsm.data.records import chunks
-from igsm.data.sizes import Sizes, _never_ordered
-from igsm.data.structure import draw_structure
 from igsm.data.templates import fewest_templates, fingerprints
 from igsm.errors import UserError
 from tests.support import LARGEST, SHARED, SMALL_WORLD, load_oracle, needs_shared, records

@@ -4,10 +4,10 @@ import jax
 import numpy as np
 from scipy import stats
 
-from igsm.data.bitsets import NONE, BitSet
-from igsm.data.draws import Key, Purpose, below, below_large
-from igsm.data.pieces import Table, concatenate
-from igsm.data.sha256 import padded_length, sha256
+from igsm.data.integers.bitsets import NONE, BitSet
+from igsm.data.integers.concatenation import Table, concatenate
+from igsm.data.integers.draws import Key, Purpose, below, below_large
+from igsm.data.integers.sha256 import padded_length, sha256
 
 RANDOM = np.random.default_rng(0)
 KEYS = Key(np.uint32(1), np.uint32(2)).child(np.arange(20_000), 0)

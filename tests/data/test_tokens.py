@@ -8,12 +8,12 @@ from tokenizers import Tokenizer
 
 from igsm.checking import check
 from igsm.data import ProblemSet, Vocabulary, World, generate
-from igsm.data.problems import draw_problems
+from igsm.data.graphs.problems import draw_problems
 from igsm.data.records import chunks, records_of
 from igsm.data.rows import Role, check_context, pack_rows
 from igsm.data.source import Source
-from igsm.data.text import tokens_of
-from igsm.data.wording import categories
+from igsm.data.text.sentences import tokens_of
+from igsm.data.text.wording import categories
 from igsm.errors import UserError
 from tests.support import LARGEST, SMALL_WORLD, needs_downloads, records
 

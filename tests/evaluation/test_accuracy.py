@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 from types import SimpleNamespace
@@ -9,18 +10,21 @@ from scipy import stats
 from igsm import evaluator
 from igsm.cli.main import main
 from igsm.data import ProblemSet, Vocabulary, generate
+from igsm.errors import UserError
 from igsm.evaluation.decoding import Decoder
+from igsm.evaluation.evaluated import draw
 from igsm.evaluation.intervals import wilson
 from igsm.evaluation.memory import rows_to_decode
 from igsm.evaluation.solving import Solver
-from igsm.evaluation.subject import draw
-from igsm.evaluation.typed import read_typed
+from igsm.evaluation.user_problem import read_typed
 from igsm.evaluator import evaluate, evaluate_each
+from igsm.report.page import write_report
 from igsm.runs.config import load_config
 from igsm.runs.hardware import named_hardware
-from igsm.runs.results import read_lines
+from igsm.runs.results import read_lines, where
 from igsm.runs.run import Run
-from tests.support import SMALL_WORLD
+from igsm.tasks import Task
+from tests.support import ROOT, SMALL_WORLD
 
 WORDS = Vocabulary(SMALL_WORLD)
 TEST_SET = ProblemSet(3, 4, True, "test", world=SMALL_WORLD)
@@ -146,3 +150,57 @@ def test_every_device_of_a_pod_gets_problems(monkeypatch, devices):
     solved = list(solving.solve_chunks(draw(config, TEST_SET, 2048)))
     assert [each.record["index"] for _, own in solved for each in own] == list(range(2048))
     assert [len(own) for _, own in solved] == [1024, 1024] and min(batches) >= 1
+
+
+def test_reuse_is_said_and_recompute_does_the_work_again(workdir, scripted, capsys):
+    command = ["eval", f"--workdir={workdir}", "--tasks=accuracy"]
+    for flags, calls, said in (([], 3, False), ([], 3, True), (["--recompute"], 6, False)):
+        assert main([*command, *flags]) == 0 and len(scripted) == calls
+        assert ("reused 3 stored result(s) of 3" in capsys.readouterr().err) == said
+    assert len(where(read_lines(workdir / "eval/20/accuracy.jsonl"), metric="accuracy")) == 3
+
+
+def test_a_task_of_ones_own_is_stored_reused_and_reported(workdir, scripted, tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text(OWN_TASK)
+    lines = evaluate(workdir, [f"{file}:TASK"])["right"]
+    assert [(x["set"], x["value"], x["ops"]) for x in lines][1] == ("op=3", 9, 3 * 16)
+    assert evaluate(workdir, [f"{file}:TASK"])["right"] == lines and len(scripted) == 3
+    file.write_text(OWN_TASK.replace("sum(right)", "-sum(right)"))
+    assert evaluate(workdir, [f"{file}:TASK"])["right"][1]["value"] == -9
+
+    file.unlink()  # a report needs none of its code
+    page = write_report(workdir)
+    assert "The task right." in page.read_text()
+    with open(page.parent / "results.csv", newline="") as table:
+        rows = [row for row in csv.DictReader(table) if row["task"] == "right"]
+    assert (rows[1]["value"], rows[1]["ops"]) == ("-9", "48")
+
+
+OWN_TASK = """
+import numpy as np
+from matplotlib.figure import Figure
+from igsm.tasks import Task
+
+def measure(evaluated, problems):
+    right = np.array([each.verdict.correct for each in evaluated.solutions(problems)])
+    ops = sum(record["op"] for record in evaluated.records(problems))
+    return [{"metric": "accuracy", "value": sum(right), "ops": ops}]
+
+TASK = Task.per_set("right", measure, plot=lambda lines, config: Figure(figsize=(2, 1)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [
+        (Task.per_set("accuracy", list), "two tasks have the name 'accuracy'"),
+        (Task.per_set("bare", lambda *_: [0.5]), "list of dicts"),
+        ("nowhere.py:TASK", "cannot read nowhere.py"),
+        ("nowhere.py", "FILE.py:Name"),
+        (f"{ROOT}/examples/gated_block.py:GatedBlock", "must be an igsm.tasks.Task"),
+    ],
+)
+def test_a_wrong_task_is_named(workdir, task, cause):
+    with pytest.raises(UserError, match=cause):
+        evaluate(workdir, [task])

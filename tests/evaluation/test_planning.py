@@ -6,12 +6,12 @@ import pytest
 
 from igsm.checking import parse_problem
 from igsm.data.records import records_of
-from igsm.data.vocabulary import vocabulary
-from igsm.evaluation.settings import plain_set
+from igsm.data.text.vocabulary import vocabulary
+from igsm.evaluation.evaluated import draw
+from igsm.evaluation.sets import plain_set
 from igsm.evaluation.solving import Solver
-from igsm.evaluation.subject import draw
 from igsm.evaluator import evaluate
-from igsm.report.tables import TABLES
+from igsm.tasks import BUILT_IN
 from tests.support import SMALL_WORLD
 
 WORDS = vocabulary(SMALL_WORLD)
@@ -55,4 +55,4 @@ def test_each_choice_is_judged_as_the_text_of_its_problem_says(workdir, unbroken
         assert line["n"] == len(expected[distance]) and 0 < line["chance"] < 1
         assert [line["value"], line["computable"]] == pytest.approx(np.mean(expected[distance], 0))
     assert {line["value"] for line in lines if line["set"] != "op<=3"} == {0}
-    assert len(TABLES["planning"](lines).rows) == len(lines)
+    assert len(BUILT_IN["planning"].table(lines).rows) == len(lines)

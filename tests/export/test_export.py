@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import jax
@@ -8,13 +9,17 @@ from tokenizers import Tokenizer
 
 from igsm.cli.main import main
 from igsm.data import World
-from igsm.data.vocabulary import vocabulary
-from igsm.data.wording import LEAD_INS, categories
+from igsm.data.text.vocabulary import vocabulary
+from igsm.data.text.wording import LEAD_INS, categories
 from igsm.evaluation.decoding import Decoder
-from igsm.evaluation.settings import plain_set
-from igsm.evaluation.subject import draw, solver
+from igsm.evaluation.evaluated import draw, solver
+from igsm.evaluation.sets import plain_set
 from igsm.export.tokenizer import make_tokenizer
-from models import Transformer
+from igsm.runs.config import load_config
+from igsm.runs.files import resolve
+from igsm.runs.run import Run
+from models import ModelConfig, Transformer
+from models.neox import neox_settings
 from tests.support import SMALL_WORLD, needs_torch
 
 
@@ -89,3 +94,23 @@ def test_transformers_gives_our_logits_and_solutions(unbroken, one_device, tmp_p
         written = theirs.generate(**tokenizer(prompt, return_tensors="pt"), max_length=128)
         assert written[0].tolist() == tokens.tolist()
     assert tokenizer.eos_token_id == vocabulary(SMALL_WORLD).end
+
+
+@pytest.mark.parametrize(
+    "option", ["loops=2", "canon=True", "norm='rms'", "tied=False", "kv_heads=1"]
+)
+def test_an_option_that_the_format_lacks_is_refused_by_name(option, tmp_path, capsys):
+    key, _, value = option.partition("=")
+    config = load_config("smoke", {f"model.{key}": value.strip("'")})
+    Run(resolve(tmp_path / "run"), config).store_config()
+    assert main(["export", f"--workdir={tmp_path / 'run'}", f"--out={tmp_path / 'out'}"]) == 2
+    assert f"model.{option} cannot be exported" in capsys.readouterr().err
+
+
+def test_an_option_that_is_added_later_is_refused_too():
+    later = dataclasses.make_dataclass(
+        "Later", [("novelty", int, 0)], bases=(ModelConfig,), frozen=True
+    )
+    assert neox_settings(later(9, dropout=0.1, kv_heads=12), 8, 0)["hidden_size"] == 768
+    with pytest.raises(ValueError, match=r"model\.novelty=1 cannot"):
+        neox_settings(later(9, novelty=1), 8, 0)

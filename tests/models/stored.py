@@ -6,6 +6,8 @@ import jax
 import numpy as np
 import safetensors.numpy
 
+from models import Context
+
 GPT2 = {"model_type": "gpt2", "n_layer": 3, "n_head": 4, "n_embd": 32, "n_positions": 64}
 LLAMA = {
     "model_type": "llama",
@@ -62,15 +64,31 @@ def store(folder, family, vocab_size=50, **changes):
 
 
 def patched_slowly(model, tokens, change_heads=None, change_output=None):
-    """Logits [B, T, V] of a whole pass, with the hooks `(layer, array) -> array`; in NumPy."""
-    x, turn = model.positioned(model.embed(tokens))
+    """Logits [B, T, V] of a whole pass, with the hooks `(layer, array) -> array`.
+
+    The attention and the walk through the layers are in NumPy.
+    """
+    config, (x, turn) = model.config, model.positioned(model.embed(tokens))
     future = ~np.tri(tokens.shape[1], dtype=bool)
-    for layer in range(model.config.layers):
-        block = jax.tree.map(lambda weights, layer=layer: weights[layer], model.blocks)
-        q, k, v = map(np.asarray, jax.jit(type(block).project)(block, x, turn))
+    for layer in range(config.depth):
+        block = jax.tree.map(lambda weights, at=layer % config.layers: weights[at], model.blocks)
+        q, k, v = map(np.asarray, _with_heads(block, x, turn, None)[1])
         weights = np.exp(np.where(future, -np.inf, q @ k.mT / q.shape[-1] ** 0.5), dtype=float)
         heads = (weights / weights.sum(-1, keepdims=True) @ v).astype(np.float32)
         heads = change_heads(layer, heads) if change_heads else heads
-        added = np.array(jax.jit(type(block).update)(block, x, heads) - x)
+        added = np.array(_with_heads(block, x, turn, heads)[0] - x)
         x = x + (change_output(layer, added) if change_output else added)
     return np.asarray(jax.jit(type(model).logits)(model, x))
+
+
+@jax.jit
+def _with_heads(block, x, turn, heads):
+    """The block's output if its attention gives `heads`, and its queries, keys and values."""
+
+    class Given(Context):
+        def _attend(self, *qkv):
+            self.seen = qkv
+            return qkv[0] if heads is None else heads
+
+    context = Given(block.config, 0, np.arange(x.shape[1])[None], turn)
+    return block(x, context), context.seen

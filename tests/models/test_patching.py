@@ -1,8 +1,10 @@
 import functools
 
+import jax
 import numpy as np
 import pytest
 
+from models import ModelConfig, Transformer
 from models.patching import patch, read, scan_heads
 from models.pretrained import load_pretrained
 from tests.models.stored import patched_slowly, store
@@ -101,3 +103,21 @@ def test_gpt2_agrees_with_pytorch_hooks(places):
     np.testing.assert_allclose(
         *(x[tuple(zip(*heads, strict=True))] for x in (ours, theirs)), atol=5e-4
     )
+
+
+def test_a_looped_model_with_canon_layers_is_patched_at_each_depth():
+    config = ModelConfig(50, layers=1, heads=2, head_dim=8, init_std=0.3, loops=2, canon=True)
+    model = Transformer(config, jax.random.key(0))
+    given, here = recorded(model, DONORS)[0], np.arange(12) == 9
+    found = scan_heads(model, read(model, RECEIVERS), read(model, DONORS), here, CHOICES)
+    before = patched_slowly(model, RECEIVERS)[:, -1]
+    assert found.shape[:2] == (2, 2) and np.abs(found).min() > 1e-6
+    for depth, head in np.ndindex(2, 2):
+        chosen = here[:, None] & (np.arange(2) == head)[:, None, None]
+
+        def change(at, heads, depth=depth, chosen=chosen):
+            return np.where(chosen & (at == depth), given[at], heads)
+
+        after = patched_slowly(model, RECEIVERS, change)[:, -1]
+        expected = np.take_along_axis(after - before, CHOICES, 1)
+        np.testing.assert_allclose(found[depth, head], expected, atol=1e-5)

@@ -37,12 +37,21 @@ def reference(model, tokens, positions=None, mask=None):
     half = (config.rotary_dim or config.head_dim) // 2 * (config.positions == "rotary")
     turn = np.exp(1j * np.outer(positions, config.rotary_base ** -(np.arange(half) / half)))
     states = [model.embedding[...][tokens]]
-    for index in range(config.layers):
+
+    def canon(x, part):
+        if not config.canon:
+            return x
+        taps, result = block.canons[part].taps[...], x.copy()
+        for token in range(length):
+            recent = [token, *np.flatnonzero(mask[token, :token])[::-1][:3]]
+            result[token] += (taps[: len(recent)] * x[recent]).sum(0)
+        return result
+
+    for index in list(range(config.layers)) * config.loops:
         block = jax.tree.map(lambda x, index=index: x[index], model.blocks)
         x, heads = states[-1], []
-        qkv = [
-            linear(norm(x, block.attention_norm), w) for w in (block.query, block.key, block.value)
-        ]
+        normed = canon(norm(x, block.attention_norm), "attention_norm")
+        qkv = [canon(linear(normed, getattr(block, w)), w) for w in ("query", "key", "value")]
         for q, k, v in zip(*(np.split(part, config.heads, 1) for part in qkv), strict=True):
             q, k = (
                 np.c_[(x[:, :half] + 1j * x[:, half : 2 * half]) * turn, x[:, 2 * half :]]
@@ -51,7 +60,7 @@ def reference(model, tokens, positions=None, mask=None):
             weights = mask * np.exp((q @ k.conj().T).real / np.sqrt(config.head_dim))
             heads.append(weights / weights.sum(1, keepdims=True) @ v)
         x = x + linear(np.hstack(heads), block.attention_out)
-        h = linear(norm(x, block.mlp_norm), block.mlp_in)
+        h = canon(linear(canon(norm(x, block.mlp_norm), "mlp_norm"), block.mlp_in), "mlp_in")
         h = h / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3)))
         states.append(x + linear(h, block.mlp_out))
     return np.stack(states), norm(states[-1], model.final_norm) @ model.embedding[...].T
@@ -67,17 +76,27 @@ def test_logits_match_numpy(length):
     close(forward(model, tokens), [reference(model, row)[1] for row in tokens])
 
 
-def test_states_follow_positions_mask_and_depth():
-    model, rng = random_model(), np.random.default_rng(2)
+LOOPED_CANON = dataclasses.replace(CONFIG, layers=2, loops=2, canon=True)
+both_models = pytest.mark.parametrize(
+    "config", [CONFIG, LOOPED_CANON], ids=["plain", "looped Canon"]
+)
+
+
+@both_models
+def test_states_follow_positions_mask_and_depth(config):
+    model, rng = random_model(config), np.random.default_rng(2)
     positions = rng.integers(0, 300, TOKENS.shape)
     mask = (rng.random((2, 10, 10)) < 0.5) | np.eye(10, dtype=bool)
-    states = jax.jit(lambda m: m.states(m.embed(TOKENS), positions, mask, depth=2))(model)
+    states = jax.jit(lambda m: m.states(m.embed(TOKENS), positions, mask, depth=config.depth - 1))(
+        model
+    )
     for row in range(2):
-        close(states[:, row], reference(model, TOKENS[row], positions[row], mask[row])[0][:3])
+        close(states[:, row], reference(model, TOKENS[row], positions[row], mask[row])[0][:-1])
 
 
-def test_decoding_left_padded_rows_matches_numpy():
-    model, padding = random_model(), np.array([0, 3])
+@both_models
+def test_decoding_left_padded_rows_matches_numpy(config):
+    model, padding = random_model(config), np.array([0, 3])
     positions = np.arange(10) - padding[:, None]
     mask = np.tri(10, dtype=bool) & (positions >= 0)[:, None]  # padding sees nothing at all
 
@@ -109,8 +128,10 @@ def test_a_cache_of_several_blocks_and_a_part_is_read_once(backend, monkeypatch)
     close(jax.jit(read)(model)[0], reference(model, tokens[0])[1])
 
 
-@pytest.mark.parametrize("options", [{"rotary_dim": 4}, {"positions": "none"}])
-def test_part_of_a_head_may_turn_or_none(options):
+@pytest.mark.parametrize(
+    "options", [{"rotary_dim": 4}, {"positions": "none"}, {"loops": 3}, {"canon": True}]
+)
+def test_an_option_matches_numpy(options):
     model = random_model(dataclasses.replace(CONFIG, **options))
     close(forward(model, TOKENS)[0], reference(model, TOKENS[0])[1])
 
@@ -161,6 +182,31 @@ def test_parameter_count_is_that_of_the_arrays(layers, heads):
     config = ModelConfig(vocab_size=50_257, layers=layers, heads=heads)
     shapes = jax.eval_shape(lambda: Transformer(config, jax.random.key(0)))
     assert config.parameters() == sum(x.size for x in jax.tree.leaves(shapes))
+
+
+@pytest.mark.parametrize("options", [{}, {"mlp": "swiglu", "kv_heads": 1, "biases": "none"}])
+def test_canon_layers_are_counted_and_a_loop_adds_work_but_no_weights(options):
+    config = dataclasses.replace(LOOPED_CANON, **options)
+    shapes = jax.eval_shape(lambda: Transformer(config, jax.random.key(0)))
+    assert config.parameters() == sum(x.size for x in jax.tree.leaves(shapes))
+    unshared = dataclasses.replace(config, layers=4, loops=1)
+    assert config.flops_per_token(64) == unshared.flops_per_token(64)
+    assert jax.eval_shape(lambda model: model.init_cache(1, 5), shapes).keys_LBHSK.shape[0] == 4
+
+
+@pytest.mark.parametrize("how", [{}, {"unroll": True, "remat": True}])
+def test_a_looped_layers_gradient_is_the_sum_over_its_uses(how):
+    looped = random_model(dataclasses.replace(CONFIG, layers=2, loops=2, **how))
+    unshared = random_model(dataclasses.replace(CONFIG, layers=4))
+    copies = [np.tile(x, (2, *[1] * (x.ndim - 1))) for x in jax.tree.leaves(looped.blocks)]
+    unshared.blocks = jax.tree.unflatten(jax.tree.structure(unshared.blocks), copies)
+    unshared.embedding = looped.embedding
+    gradient = jax.jit(jax.grad(lambda model: jnp.sin(model.final_states(TOKENS) / 10).sum()))
+    ours, theirs = (jax.tree.leaves(gradient(model).blocks) for model in (looped, unshared))
+    for shared, each in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(
+            shared, each[:2] + each[2:], atol=2e-4 * max(1, np.abs(each).max())
+        )
 
 
 def test_counts_match_gpt2_small():

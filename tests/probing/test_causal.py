@@ -8,10 +8,10 @@ from igsm.checking import parse_problem
 from igsm.cli.main import main
 from igsm.data import World
 from igsm.data.records import records_of
-from igsm.data.vocabulary import vocabulary
-from igsm.data.wording import categories
-from igsm.evaluation.settings import plain_set
-from igsm.evaluation.subject import draw
+from igsm.data.text.vocabulary import vocabulary
+from igsm.data.text.wording import categories
+from igsm.evaluation.evaluated import draw
+from igsm.evaluation.sets import plain_set
 from igsm.probing.question_pairs import _Option, _spell, question_pairs
 from igsm.runs.config import with_overrides
 from igsm.runs.results import read_lines, where

@@ -8,26 +8,28 @@ import optax
 import pytest
 
 from igsm.probing import early_stop, memory, streams, vprobe, vprobe_fitting
+from igsm.probing.definitions import Probe, paper_probes
 from igsm.probing.store import Store
-from igsm.probing.tasks import Probe, paper_probes
 from igsm.probing.vprobe_fitting import Job, fit
 from igsm.runs.config import load_config
 from igsm.runs.hardware import GIB
-from tests.support import subject_of
+from tests.support import evaluated_model
 
 KNOWN = paper_probes(7)
 pytestmark = pytest.mark.slow
 
 
-def job(subject, name, layer=2, on_trained=True, tag=""):
+def job(evaluated, name, layer=2, on_trained=True, tag=""):
     probe = KNOWN.get(name, name)
-    return Job(probe, layer, on_trained, Store(subject, {"": [probe.name, layer, on_trained, tag]}))
+    return Job(
+        probe, layer, on_trained, Store(evaluated, {"": [probe.name, layer, on_trained, tag]})
+    )
 
 
-def one_step_at_a_time(subject, job):
+def one_step_at_a_time(evaluated, job):
     """With Optax's own AdamW and schedule."""
-    config, settings = subject.config, subject.config.probe
-    model = subject.checkpoint.model if job.on_trained else subject.untrained
+    config, settings = evaluated.config, evaluated.config.probe
+    model = evaluated.checkpoint.model if job.on_trained else evaluated.untrained
     weights = vprobe.first_weights(model.config, settings.rank, job.probe.classes, seed=0)
     rate = optax.linear_schedule(settings.learning_rate, 0, settings.steps)
     adamw = optax.adamw(rate, weight_decay=settings.weight_decay)
@@ -45,13 +47,17 @@ def one_step_at_a_time(subject, job):
 def test_probes_side_by_side_and_in_parts_end_as_each_would_alone(workdir):
     # Lessons of 3 steps, and too little memory for their 300 problems at once.
     settings = {"probe__batch_size": 3000, "probe__steps": 5, "mesh__memory_gib": 0.1}
-    subject = subject_of(workdir, **settings)
-    subject.__dict__["untrained"] = jax.tree.map(lambda x: -x, subject.checkpoint.model)
-    assert 1 < memory.split_for_fitting(subject.config, subject.hardware, 128)[0] < 300
-    assert subject.hardware.memory == 0.1 * GIB
-    jobs = [job(subject, "nece", 1), job(subject, "value"), job(subject, "dep", on_trained=False)]
-    for fitting in fit(subject, jobs):
-        ours, theirs = fitting.learner.weights, one_step_at_a_time(subject, fitting.job)
+    evaluated = evaluated_model(workdir, **settings)
+    evaluated.__dict__["untrained"] = jax.tree.map(lambda x: -x, evaluated.checkpoint.model)
+    assert 1 < memory.split_for_fitting(evaluated.config, evaluated.hardware, 128)[0] < 300
+    assert evaluated.hardware.memory == 0.1 * GIB
+    jobs = [
+        job(evaluated, "nece", 1),
+        job(evaluated, "value"),
+        job(evaluated, "dep", on_trained=False),
+    ]
+    for fitting in fit(evaluated, jobs):
+        ours, theirs = fitting.learner.weights, one_step_at_a_time(evaluated, fitting.job)
         assert np.abs(ours.update.down_VR).max() > 1e-3
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5), ours, theirs)
 
@@ -61,10 +67,13 @@ def test_interrupted_probes_resume_to_the_same_weights_and_spare_the_model(
     workdir, monkeypatch, patience
 ):
     settings = {"probe__checkpoint_every": 2, "probe__steps": 8, "probe__patience": patience}
-    subject = subject_of(workdir, **settings)
-    before = jax.tree.map(np.array, subject.checkpoint.model)
-    unbroken = fit(subject, [job(subject, "nece", layer) for layer in (1, 2)])
-    jobs, saves = [job(subject, "nece", layer, tag="again") for layer in (1, 2)], itertools.count()
+    evaluated = evaluated_model(workdir, **settings)
+    before = jax.tree.map(np.array, evaluated.checkpoint.model)
+    unbroken = fit(evaluated, [job(evaluated, "nece", layer) for layer in (1, 2)])
+    jobs, saves = (
+        [job(evaluated, "nece", layer, tag="again") for layer in (1, 2)],
+        itertools.count(),
+    )
 
     def save(self, *arguments, real=Store.save):
         if next(saves) == 3:  # between those of the two probes, which are left at different steps
@@ -73,21 +82,21 @@ def test_interrupted_probes_resume_to_the_same_weights_and_spare_the_model(
 
     monkeypatch.setattr(Store, "save", save)
     with pytest.raises(KeyboardInterrupt):
-        fit(subject, jobs)
-    assert [vprobe_fitting._load(subject, each).done for each in jobs] == [2, 4]
+        fit(evaluated, jobs)
+    assert [vprobe_fitting._load(evaluated, each).done for each in jobs] == [2, 4]
     for _ in range(2):
-        for ours, theirs in zip(fit(subject, jobs), unbroken, strict=True):
+        for ours, theirs in zip(fit(evaluated, jobs), unbroken, strict=True):
             assert ours.done == theirs.done
             jax.tree.map(np.testing.assert_array_equal, ours.learner, theirs.learner)
         monkeypatch.setattr(vprobe_fitting, "take_steps", None)  # finished probes take no step
-    jax.tree.map(np.testing.assert_array_equal, subject.checkpoint.model, before)
+    jax.tree.map(np.testing.assert_array_equal, evaluated.checkpoint.model, before)
 
 
 def test_a_probe_that_has_learnt_all_there_is_stops_early(workdir):
     settings = {"probe__steps": 5_000, "probe__patience": 20, "probe__learning_rate": 0.03}
-    subject = subject_of(workdir, **settings)
+    evaluated = evaluated_model(workdir, **settings)
     constant = Probe("constant", lambda facts, query: query.a >= 0)
-    (fitting,) = fit(subject, [job(subject, constant)])
+    (fitting,) = fit(evaluated, [job(evaluated, constant)])
     assert 24 < fitting.done < 100 and fitting.watch.best_loss < 0.01
 
 

@@ -10,17 +10,18 @@ from igsm.checking import parse_problem
 from igsm.cli.main import main
 from igsm.data import Vocabulary
 from igsm.errors import UserError
-from igsm.evaluation.settings import plain_set
+from igsm.evaluation.sets import plain_set
 from igsm.evaluation.solving import Solver
 from igsm.evaluator import evaluate
 from igsm.probing import Probe, linear, vprobe
 from igsm.probing.features import features
-from igsm.probing.layers import read_out_layers
-from igsm.probing.panel import Panel, Scores
+from igsm.probing.probe_group import ProbeGroup, Scores
 from igsm.probing.queries import Among
 from igsm.probing.scoring import Tally
-from igsm.runs.results import read_lines
-from tests.support import ROOT, SMALL_WORLD, subject_of
+from igsm.runs.results import read_lines, where
+from igsm.tasks import BUILT_IN
+from igsm.tasks.layers import read_out_layers
+from tests.support import ROOT, SMALL_WORLD, evaluated_model
 
 WORDS = Vocabulary(SMALL_WORLD)
 
@@ -43,10 +44,10 @@ def test_a_planted_label_is_read_from_its_layer_on_and_noise_is_not(workdir, mon
     # No other test has this shape, so the planted programs are compiled for this one alone.
     shape = {"model__layers": 3, "model__head_dim": 6, "model__mlp_dim": 8}
     training = {"probe__linear_samples": 5000, "probe__steps": 80, "probe__learning_rate": 0.03}
-    subject = subject_of(workdir, devices=1, **shape, **training)
+    evaluated = evaluated_model(workdir, devices=1, **shape, **training)
     layers = [1, 2, 3] if method == "linear" else [1, 2]
-    panel = Panel(subject, method, [Probe("noise", shuffled)], layers)
-    before, *after = panel.test(plain_set(subject.config), Among(), 3000)
+    group = ProbeGroup(evaluated, method, [Probe("noise", shuffled)], layers)
+    before, *after = group.test(plain_set(evaluated.config), Among(), 3000)
     assert before["majority"] == pytest.approx(0.7, abs=0.04)
     assert before["value"] == pytest.approx(before["majority"], abs=0.015)
     assert min(line["value"] for line in after) > 0.99
@@ -120,7 +121,7 @@ def test_mistakes_are_probed_where_the_model_made_them(workdir, monkeypatch):
         return [self._grade(record, *reply(record)) for record in records]
 
     def add(self, samples, real=Scores.add):
-        texts = seen.setdefault(self._panel.probes[0].name, [])
+        texts = seen.setdefault(self._group.probes[0].name, [])
         texts.append(set())
         for row, number in np.argwhere(samples.valid):
             end, cut = samples.ends[row, number], samples.cuts[row, number]
@@ -158,3 +159,22 @@ def test_saying_yes_to_everything_reads_nothing_out():
     for distance, shares in {1: (1, 0.95, 1), 2: (1, 0.5, 0.95), 3: (1, 0.5, 0.85)}.items():
         lines += [line(n, share, distance=distance) for n, share in enumerate(shares, 1)]
     assert [each["value"] for each in read_out_layers(lines)] == [2, 3, None]
+
+
+def test_probes_are_plotted_over_training_and_recompute_fits_them_anew(
+    workdir, monkeypatch, capsys
+):
+    command = ["eval", f"--workdir={workdir}", "--tasks=linear,layers", "--config.probe.names=nece"]
+    command.append("--config.probe.layer_method=linear")
+    assert main([*command, "--step=all"]) == 0
+    assert "linear-over-training.png" in capsys.readouterr().out
+    lines = [x for step in (10, 20) for x in read_lines(workdir / f"eval/{step}/linear.jsonl")]
+    (axes,) = BUILT_IN["linear"].plot_over_training(lines, None).axes
+    expected = [[x["step"], x["value"]] for x in where(lines, set="op<=3", layer=2)]
+    assert axes.lines[1].get_xydata().tolist() == expected and len(expected) == 2
+    assert (workdir / "eval/layers-over-training.png").exists()
+
+    fits, real = [], linear.fit_block
+    monkeypatch.setattr(linear, "fit_block", lambda *args: fits.append(1) or real(*args))
+    assert main([*command, "--recompute"]) == 0
+    assert len(fits) == 2  # on both models, and once for the two tasks

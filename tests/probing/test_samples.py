@@ -7,29 +7,30 @@ import optax
 import pytest
 from scipy import stats
 
+from igsm.checking import parse_problem
 from igsm.data import ProblemSet, Vocabulary, World
 from igsm.data.records import records_of, slot_names
-from igsm.evaluation import subject
-from igsm.evaluation.settings import plain_set
+from igsm.evaluation import evaluated
+from igsm.evaluation.sets import plain_set
 from igsm.probing import streams, vprobe
+from igsm.probing.definitions import paper_probes
 from igsm.probing.features import features
 from igsm.probing.queries import Among, _distinct
 from igsm.probing.samples import in_batches
-from igsm.probing.settings import named_probes, sharing_samples
-from igsm.probing.tables import baselines
-from igsm.probing.tasks import paper_probes
 from igsm.probing.vprobe_steps import Branch, take_steps
 from igsm.runs.config import load_config
 from igsm.runs.mesh import make_mesh, place_one_each
 from igsm.runs.weights import model_shapes
 from igsm.selftest.measurements import blank_assignment
+from igsm.tasks.baselines import baselines
+from igsm.tasks.probing import named_probes, sharing_samples
 from models import ModelConfig, Transformer
 from tests.support import LARGEST, SHARED, SMALL_WORLD, load_oracle, needs_shared
 
 
 @pytest.fixture
 def largest(monkeypatch):
-    monkeypatch.setattr(subject, "shared_capacity", lambda *_: LARGEST)
+    monkeypatch.setattr(evaluated, "shared_capacity", lambda *_: LARGEST)
 
 
 def alone(samples, row, number):
@@ -47,7 +48,7 @@ def test_inputs_end_where_the_paper_says_and_labels_are_the_oracles(order, large
         load_config("med", {"data.format": order}),
         Vocabulary(World()),
     )
-    (chunk,) = subject.draw(config, ProblemSet(15, 20, format=order), 60)
+    (chunk,) = evaluated.draw(config, ProblemSet(15, 20, format=order), 60)
     for group in sharing_samples(named_probes(config)):
         drawn = streams.labelled_among(config, group, chunk, Among())
         samples = streams.samples_of(config, group[0], chunk, drawn)
@@ -102,7 +103,7 @@ def test_majority_guesses_are_the_papers(largest):
 
 def test_samples_by_kind_and_distance():
     config, nece = load_config("smoke"), paper_probes(7)["nece"]
-    (chunk,) = subject.draw(config, plain_set(config), 100)
+    (chunk,) = evaluated.draw(config, plain_set(config), 100)
     kinds = (
         Among("needed", 1),
         Among("needed", 2),
@@ -196,3 +197,37 @@ def test_without_markers_a_sample_ends_at_its_parameter():
     for place in np.argwhere(marked.valid):
         expected = re.sub("<start>|<probe>", "", words.decode(alone(marked, *place)))
         assert words.decode(alone(bare, *place)) == expected
+
+
+def test_the_labels_are_those_that_the_text_gives():
+    """The checker reads the problem's text, and knows nothing of the generator's arrays."""
+    config, words, count = load_config("smoke"), Vocabulary(SMALL_WORLD), 0
+    (chunk,) = evaluated.draw(config, plain_set(config), 80)
+    for group in sharing_samples(named_probes(config)):
+        drawn = streams.labelled_among(config, group, chunk, Among())
+        samples = streams.samples_of(config, group[0], chunk, drawn)
+        for row, record in enumerate(records_of(SMALL_WORLD, chunk)):
+            parsed = parse_problem(record)
+
+            def inputs(name, graph=parsed.parameters):
+                return set(graph[name].inputs) if name in graph else set()
+
+            def chain(name, inputs=inputs):
+                return inputs(name).union(*map(chain, inputs(name)))
+
+            for number in np.flatnonzero(samples.valid[row]):
+                text = words.decode(alone(samples, row, number))
+                seen, a, b = re.fullmatch(r"(.+)<start> (.+?)(?:<mid> (.+))?<probe>", text).groups()
+                known = set(re.findall(r"Define (.+?) as", seen))
+                can_next = a not in known and inputs(a) <= known
+                truth = {
+                    "nece": a in parsed.needed,
+                    "dep": b in chain(a),
+                    "known": a in known,
+                    "value": parsed.values[a] if a in known else 7,
+                    "can_next": can_next,
+                    "nece_next": can_next and a in parsed.needed,
+                }
+                assert samples.labels[row, number].tolist() == [truth[x.name] for x in group]
+                count += 1
+    assert count > 1_500

@@ -4,16 +4,16 @@ import collections
 import json
 
 from igsm.checking import Mistake
-from igsm.evaluation import accuracy
+from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.evaluation.intervals import wilson
-from igsm.evaluation.settings import accuracy_sets, decoders
-from igsm.evaluation.subject import Subject
-from igsm.probing.layers import read_out_layers
-from igsm.probing.settings import layer_sets, probe_sets
 from igsm.probing.vprobe import KEYS
 from igsm.runs.files import resolve, write_atomically
 from igsm.runs.results import write_lines
 from igsm.runs.run import VERSIONS, Checkpoint, Run
+from igsm.tasks import BUILT_IN, Measurement, accuracy, layers
+from igsm.tasks.layers import read_out_layers
+from igsm.tasks.measuring import stored
+from igsm.tasks.probing import probe_sets
 
 FIRST_STEP = "Define Bread's Butter as a; so a = {}."
 
@@ -45,17 +45,21 @@ def make_run(path, config, metrics=None):
     return run
 
 
-def subject_of(run, config=None, step=None):
+def evaluated_model(run, config=None, step=None):
     step = step or run.config.train.steps
-    return Subject(run, config or run.config, None, Checkpoint(step, f"id{step}", None))
+    return EvaluatedModel(run, config or run.config, None, Checkpoint(step, f"id{step}", None))
 
 
-def add_accuracy(subject, right, wrong_output=None):
+def add_lines(evaluated, task, problems, name, settings, compute):
+    stored(evaluated, BUILT_IN[task], Measurement(name, problems, settings, compute))
+
+
+def add_accuracy(checkpoint, right, wrong_output=None):
     """`right(problems, decoder)` gives the indices of the problems that were solved."""
-    count = subject.config.eval.problems
-    for decoder in decoders(subject.config):
-        settings = {"count": count, "context": subject.config.eval.context} | decoder.settings()
-        for problems in accuracy_sets(subject.config):
+    count = checkpoint.config.eval.problems
+    for decoder in accuracy.decoders(checkpoint.config):
+        settings = {"count": count, "context": checkpoint.config.eval.context} | decoder.settings()
+        for problems in accuracy.sets(checkpoint.config):
             solved, name = (
                 right(problems, decoder.name),
                 accuracy.outputs_name(problems, decoder.name),
@@ -63,7 +67,7 @@ def add_accuracy(subject, right, wrong_output=None):
             records = [
                 record(i) if i in solved else record(i, wrong_output, False) for i in range(count)
             ]
-            write_lines(subject.folder / name, records)
+            write_lines(checkpoint.folder / name, records)
             totals = collections.Counter(
                 {"accuracy": len(solved), "accuracy by paper": len(solved)}
             )
@@ -71,7 +75,7 @@ def add_accuracy(subject, right, wrong_output=None):
             shared = {"decoder": decoder.name, "outputs": name}
             shared |= {"op": problems.max_op} if problems.exact_op and not problems.reask else {}
             lines = [line | shared for line in accuracy._lines(totals, count)]
-            subject.cell("accuracy", problems, decoder.name, settings, lines.copy)
+            add_lines(checkpoint, "accuracy", problems, decoder.name, settings, lines.copy)
 
 
 def probe_line(value, layer, parameters, **more):
@@ -80,23 +84,23 @@ def probe_line(value, layer, parameters, **more):
     return line | {"majority": 0.75, "untrained": 0.5, "positive": value, "negative": value}
 
 
-def add_probe(subject, value):
-    config = subject.config
+def add_probe(checkpoint, value):
+    config = checkpoint.config
     settings = {key: config.probe[key] for key in (*KEYS, "samples_per_problem")}
     for problems in probe_sets(config):
         lines = [probe_line(value, config.model.layers, "all")]
-        subject.cell("probes", problems, "v-probe nece, all", settings, lines.copy)
+        add_lines(checkpoint, "probes", problems, "v-probe nece, all", settings, lines.copy)
 
 
-def add_layers(subject, distances=4):
+def add_layers(checkpoint, distances=4):
     """Layer L knows of the parameters up to distance L / 2."""
     lines = []
-    for layer in range(1, subject.config.model.layers + 1):
+    for layer in range(1, checkpoint.config.model.layers + 1):
         lines += [probe_line(0.95, layer, kind) for kind in ("unneeded in graph", "unmentioned")]
         for distance in range(1, distances + 1):
             value = min(0.99, 0.6 + 0.3 * layer / (2 * distance) + 0.1 * (layer >= 2 * distance))
             value = value if layer >= 2 * distance else min(value, 0.8)
             lines.append(probe_line(value, layer, "needed", distance=distance))
     lines += read_out_layers(lines)
-    for problems in layer_sets(subject.config):
-        subject.cell("layers", problems, "v-probe nece", {}, lines.copy)
+    for problems in layers.sets(checkpoint.config):
+        add_lines(checkpoint, "layers", problems, "v-probe nece", {}, lines.copy)

@@ -2,30 +2,32 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from igsm.evaluation.intervals import share_line
-from igsm.evaluation.settings import plain_set
-from igsm.report import by_distance, figures, paired, paper, sections
-from igsm.report.groups import make_groups, panels
+from igsm.evaluation.sets import plain_set
+from igsm.report import by_distance, by_key, figures, paired, paper, sections
+from igsm.report.groups import make_groups, split_scores
 from igsm.report.models import read_model
 from igsm.report.samples import sample
-from igsm.report.tables import TABLES
 from igsm.runs.config import load_config, with_overrides
 from igsm.runs.files import write_atomically
 from igsm.runs.settings import training_flops
+from igsm.tasks import BUILT_IN
 from ml_collections_configs.depth_width import PAPER_HEADS
 from tests.report.synthetic import (
     FIRST_STEP,
     add_accuracy,
     add_layers,
+    add_lines,
     add_probe,
+    evaluated_model,
     make_run,
     record,
-    subject_of,
 )
 
 SMALL = {"eval.problems": 10, "eval.ops": "23", "eval.reask_ops": "", "eval.decoders": "greedy"}
@@ -40,8 +42,8 @@ class Runs:
         keys = {"model.layers": layers, "model.heads": heads, "seed": seed}
         config = load_config("med", SMALL | keys | overrides)
         self.runs.append(run := make_run(self.folder / str(len(self.runs)), config))
-        subject = subject_of(run, with_overrides(config, evaluated or {}), step)
-        add_accuracy(subject, lambda _, name: set(right[name] if type(right) is dict else right))
+        checkpoint = evaluated_model(run, with_overrides(config, evaluated or {}), step)
+        add_accuracy(checkpoint, lambda _, name: set(right[name] if type(right) is dict else right))
         return run
 
     def groups(self):
@@ -50,9 +52,9 @@ class Runs:
             paper.annotate(model)
         return make_groups(models)
 
-    def panel(self):
+    def on_split(self):
         (group,) = self.groups()
-        return panels(group)[0]
+        return split_scores(group)[0]
 
 
 @pytest.fixture
@@ -64,24 +66,26 @@ def test_means_differences_and_plotted_points_match_a_count_by_hand(runs):
     for seed, (shallow, deep) in enumerate([(range(2), range(1, 8)), (range(4), range(1, 10))]):
         runs.add(4, 21, seed, shallow)
         runs.add(20, 9, seed, deep)
-    panel = runs.panel()
-    shallow, deep = panel.group.shapes
-    assert figures.mean_and_spread(panel.values(deep, "op=23")) == "80.0 ± 14.1"
+    on_split = runs.on_split()
+    shallow, deep = on_split.group.shapes
+    assert figures.mean_and_spread(on_split.values(deep, "op=23")) == "80.0 ± 14.1"
 
-    found = list(paired.differences(panel, []))
+    found = list(paired.differences(on_split, []))
     assert [each.set for each in found] == ["op<=15", "op=15", "op=23"]
     assert found[0].pair == (paired.DEEPER, deep, shallow) and found[0].value == pytest.approx(0.5)
     each_problem = np.array([-1, 0, 0.5, 0.5, 1, 1, 1, 1, 0.5, 0.5])
     assert found[0].over_problems == paired.over_problems(each_problem)
 
-    assert [list(line.get_ydata()) for line in figures.by_op(panel).axes[0].lines] == [
+    assert [list(line.get_ydata()) for line in figures.by_op(on_split).axes[0].lines] == [
         pytest.approx([0.3, 0.3]),
         pytest.approx([0.8, 0.8]),
     ]
-    by_size, by_flops = (axes.lines[1].get_xydata() for axes in figures.by_cost(panel).axes[2::3])
+    by_size, by_flops = (
+        axes.lines[1].get_xydata() for axes in figures.by_cost(on_split).axes[2::3]
+    )
     assert by_size[0] == pytest.approx([12 * 20 * 576**2, 0.8], rel=0.01)
     assert by_flops[0] == pytest.approx([training_flops(runs.runs[1].config), 0.8])
-    assert figures.mean_heat_map(panel).axes[0].images[0].get_array()[:, 0].tolist() == [
+    assert figures.mean_heat_map(on_split).axes[0].images[0].get_array()[:, 0].tolist() == [
         pytest.approx(0.3),
         pytest.approx(0.8),
     ]
@@ -142,10 +146,10 @@ def test_a_result_of_other_settings_or_a_repeated_seed_is_not_averaged_in(runs, 
     runs.add(seed=0, right=range(2))
     runs.add(seed=1, right=range(4))
     runs.add(**{"seed": 2, "right": range(10)} | unlike)
-    panel = runs.panel()
-    assert panel.sets == ["op<=15", "op=15", "op=23"]
-    assert panel.values(panel.group.shapes[0], "op=15") == [0.2, 0.4]
-    assert len(panel.group.left_out) == ("step" not in unlike)
+    on_split = runs.on_split()
+    assert on_split.sets == ["op<=15", "op=15", "op=23"]
+    assert on_split.values(on_split.group.shapes[0], "op=15") == [0.2, 0.4]
+    assert len(on_split.group.left_out) == ("step" not in unlike)
 
 
 def test_runs_that_trained_differently_are_never_in_one_group(runs):
@@ -171,15 +175,17 @@ def test_shapes_with_a_learning_rate_each_are_one_group_and_the_page_says_so(run
 
 def test_the_curves_by_distance_are_means_over_seeds(runs):
     for seed, right in enumerate((0.5, 0.7, 0.1)):
-        subject = subject_of(run := runs.add(4, seed=seed))
-        add_layers(subject, distances=2)
+        checkpoint = evaluated_model(run := runs.add(4, seed=seed))
+        add_layers(checkpoint, distances=2)
         line = share_line("planning", right, 100) | {"chance": 0.4, "computable": 1.0}
         lines = [line | {"distance": 0}, line | {"distance": 1, "n": 3}]
         # The last run met other problems.
-        subject.cell("planning", plain_set(run.config, "test"), "", {"n": seed // 2}, lines.copy)
-    (axes,) = by_distance.planning(runs.panel()).axes
+        add_lines(
+            checkpoint, "planning", plain_set(run.config, "test"), "", {"n": seed // 2}, lines.copy
+        )
+    (axes,) = by_distance.planning(runs.on_split()).axes
     assert [each.get_xydata().tolist() for each in axes.lines] == [[[0, 0.6]], [[0, 0.4]]]
-    (axes,) = by_distance.layers(runs.panel().group).axes
+    (axes,) = by_distance.layers(runs.on_split().group).axes
     curves = {each.get_label(): list(each.get_ydata()) for each in axes.lines}
     assert curves["layer 2"] == pytest.approx([(0.99 + 0.95) / 2, (0.75 + 0.95) / 2])
     assert curves["untrained, layer 4"] == [0.5, 0.5]
@@ -199,7 +205,7 @@ def test_outputs_that_do_not_give_the_stored_accuracy_are_not_paired(runs):
     other = deep.path / name.replace("23", "15")
     other.write_text(other.read_text().replace("Flour", "Salt"))
     notes = []
-    assert [each.set for each in paired.differences(runs.panel(), notes)] == ["op<=15"]
+    assert [each.set for each in paired.differences(runs.on_split(), notes)] == ["op<=15"]
     assert "met other op=15 problems" in notes[0] and "stored accuracy" in notes[1]
 
 
@@ -208,16 +214,16 @@ def test_the_best_of_seeds_and_decoders_stands_beside_the_papers(runs):
     for seed, counts in enumerate([(1, 2, 9), (3, 6, 9)]):
         right = dict(zip(("greedy", "beam", "sample"), map(range, counts), strict=True))
         runs.add(12, 12, seed, right, **decoders)
-    add_probe(subject_of(runs.runs[0]), 0.9)
-    add_probe(subject_of(runs.runs[1], load_config("med", {"probe.steps": 100})), 0.9)
-    panel = runs.panel()
-    scores = panel.best(panel.group.shapes[0], "op=23")
+    add_probe(evaluated_model(runs.runs[0]), 0.9)
+    add_probe(evaluated_model(runs.runs[1], load_config("med", {"probe.steps": 100})), 0.9)
+    on_split = runs.on_split()
+    scores = on_split.best(on_split.group.shapes[0], "op=23")
     assert [line["value"] for _, line in scores] == [0.6, 0.3, 0.2, 0.1]
     assert paper.figure_9(scores) == 0.779
-    first, second = panel.group.models
-    rows = TABLES["accuracy"](first.latest("accuracy")).rows
+    first, second = on_split.group.models
+    rows = BUILT_IN["accuracy"].table(first.latest("accuracy")).rows
     assert {row[2]: row[-2] for row in rows if row[0] == "op=23"}["greedy"] == "76.8"
-    assert TABLES["probes"](first.latest("probes")).rows[0][-3:] == ["99.8", "74.7", "74.7"]
+    assert BUILT_IN["probes"].table(first.latest("probes")).rows[0][-3:] == ["99.8", "74.7", "74.7"]
     assert not any("paper" in line for line in second.latest("probes"))
 
 
@@ -237,9 +243,9 @@ def test_the_best_of_seeds_and_decoders_stands_beside_the_papers(runs):
 )
 def test_the_papers_figure_is_withheld_from_any_other_setting(runs, departure):
     runs.add(**departure)
-    panel = runs.panel()
-    assert paper.figure_9(panel.best(panel.group.shapes[0], "op=23")) is None
-    assert not any("paper" in line for line in panel.group.models[0].lines)
+    on_split = runs.on_split()
+    assert paper.figure_9(on_split.best(on_split.group.shapes[0], "op=23")) is None
+    assert not any("paper" in line for line in on_split.group.models[0].lines)
 
 
 STEP = FIRST_STEP.format(3)
@@ -260,3 +266,57 @@ def test_the_first_mistake_is_marked(before, marked, after):
     shown = sample({}, record(3, before + marked + after))
     assert (shown.before, shown.marked, shown.after) == (before, marked, after)
     assert bool(shown.mistake) != before.endswith("Answer: 7")
+
+
+def test_shapes_of_one_depth_and_width_have_labels_of_their_own(runs):
+    runs.add(heads=12)
+    runs.add(heads=24, **{"model.head_dim": 32})
+    labels = [line.get_label() for line in figures.by_op(runs.on_split()).axes[0].lines]
+    assert len(set(labels)) == 2
+
+
+def by(runs, key):
+    rows = []
+    section = by_key.section(key, runs.groups(), SimpleNamespace(add=lambda *_: None), rows)
+    notes = [block.text for block in section.blocks if getattr(block, "style", "") == "warning"]
+    return [row for row in rows if row["set"] == "op=23"], " ".join(notes)
+
+
+def test_by_a_key_pairs_the_runs_that_differ_in_it_alone(runs):
+    for seed, (once, twice) in enumerate([(range(2), range(1, 8)), (range(4), range(1, 10))]):
+        runs.add(seed=seed, right=twice, **{"model.loops": 2, "train.log_every": 1 + seed})
+        runs.add(seed=seed, right=once)
+    runs.add(seed=2, right=range(10), **{"model.loops": 2, "train.weight_decay": 0.0})
+    runs.add(4, right=range(10), **{"model.loops": 4})
+    (row,), notes = by(runs, "model.loops")
+    assert (row["shape"], row["against"], row["value"]) == ("model.loops=2", "model.loops=1", 0.5)
+    welch = stats.ttest_ind([0.7, 0.9], [0.2, 0.4], equal_var=False).confidence_interval()
+    assert row["seeds_low"] == pytest.approx(welch.low)
+    assert (
+        "4, since the nearest with another model.loops also differs in train.weight_decay" in notes
+    )
+    assert "5, since the nearest with another model.loops also differs in model.layers" in notes
+
+
+@pytest.mark.parametrize(
+    ("key", "other", "note"),
+    [
+        ("model.layers", {"layers": 4, "train.learning_rate": 0.001}, ""),
+        ("train.steps", {"train.steps": 1_000}, ""),
+        ("data.format", {"data.format": "qp"}, ""),
+        ("train.learning_rate", {"train.learning_rate": 0.001}, ""),
+        (
+            "model.canon",
+            {"model.canon": True, "train.learning_rate": 0.001},
+            "differs in train.lea",
+        ),
+        ("model.canon", {"model.canon": True, "step": 50_000}, "is of step 50,000"),
+        ("model.canon", {"model.canon": True, "eval.seed": 1}, "evaluated with another seed"),
+    ],
+)
+def test_by_a_key_compares_only_like_with_like(runs, key, other, note):
+    runs.add(right=range(2))
+    runs.add(right=range(5), **other)
+    rows, notes = by(runs, key)
+    assert [row["value"] for row in rows] == ([] if note else [pytest.approx(0.3)])
+    assert note in notes and bool(note) == bool(notes)

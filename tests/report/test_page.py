@@ -8,7 +8,7 @@ import pytest
 
 from igsm.cli.main import main
 from igsm.runs.config import load_config
-from tests.report.synthetic import add_accuracy, add_layers, make_run, subject_of
+from tests.report.synthetic import add_accuracy, add_layers, evaluated_model, make_run
 
 NAME = "=1+1<img src=x onerror=alert(1)>"
 OUTPUT = '@SUM(A1) <script>alert("{{ 7 * 7 }}")</script>,\n=2'
@@ -39,9 +39,9 @@ def report(tmp_path_factory):
         run = make_run(folder / name, load_config("smoke", {"model.layers": layers}))
         for step in (10, 20):
             right = set(range(solved * step // 20))
-            add_accuracy(subject_of(run, step=step), lambda *_, right=right: right, OUTPUT)
+            add_accuracy(evaluated_model(run, step=step), lambda *_, right=right: right, OUTPUT)
         if layers == 4:
-            add_layers(subject_of(run), distances=3)
+            add_layers(evaluated_model(run), distances=3)
     make_run(folder / "young", load_config("smoke"), [{"step": 3, "loss": 4.0}])
     (make_run(folder / "damaged", load_config("smoke")).path / "config.json").write_text("{")
     (folder / "sweep.json").write_text('{"later": "plan"}')
@@ -95,8 +95,21 @@ def test_a_single_run_has_a_report_and_an_empty_folder_has_none(tmp_path, capsys
     assert main(["report", str(tmp_path)]) == 2
     assert "holds no run and no sweep" in capsys.readouterr().err and not any(tmp_path.iterdir())
     run = make_run(tmp_path, load_config("smoke"), [{"step": 10, "loss": 4.0}])
-    add_accuracy(subject_of(run, step=10), lambda *_: {0, 1})
+    add_accuracy(evaluated_model(run, step=10), lambda *_: {0, 1})
     assert main(["report", str(tmp_path)]) == 0
     page = Page(tmp_path / "report/index.html")
     assert "the accuracies are of step 10 of 20" in page.text and "12.5" in page.texts
     assert "mark" in dict(page.tags)
+
+
+@pytest.mark.parametrize(
+    ("key", "cause"),
+    [
+        ("loops", "did you mean 'model.loops'"),
+        ("seed", "over seeds"),
+        ("model.remat", "changes nothing"),
+    ],
+)
+def test_a_key_that_compares_nothing_is_refused(report, key, cause, capsys):
+    assert main(["report", str(report.parent), "--by", key]) == 2
+    assert cause in capsys.readouterr().err

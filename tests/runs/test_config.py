@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import pytest
@@ -7,6 +8,8 @@ from igsm.cli.main import Parser
 from igsm.errors import UserError
 from igsm.runs.config import differences, from_stored, load_config, with_overrides
 from igsm.runs.settings import model_config, problem_set, training_tokens, validate
+from models import ModelConfig
+from tests.support import ROOT
 
 
 @pytest.mark.parametrize(
@@ -107,3 +110,13 @@ def test_stored_config_takes_defaults_for_newer_keys():
     del stored["train"]["clip_norm"]
     stored["eval"]["retired"] = 1
     assert from_stored(stored) == config
+
+
+def test_every_option_of_the_model_is_a_key_and_is_documented():
+    options = {field.name for field in dataclasses.fields(ModelConfig)} - {"vocab_size"}
+    assert set(load_config("med").model) == options
+    documented = (ROOT / "docs/training.md").read_text()
+    assert not [name for name in options if f".{name}`" not in documented]
+    text = {"model.norm": "rms", "model.tied": "false", "model.rotary_stretch": "8,1,4,512"}
+    model = model_config(load_config("med", text))
+    assert (model.norm, model.tied, model.rotary_stretch.context) == ("rms", False, 512)

@@ -15,7 +15,7 @@ from igsm.runs import checkpoints, files
 from igsm.selftest import checks, measurements
 from igsm.selftest.setting import Failure, NotApplicable, Setting
 from igsm.training import step
-from models import attention, transformer
+from models import attention, cache
 
 
 @pytest.fixture
@@ -71,11 +71,11 @@ def test_a_gradient_that_is_not_summed_over_the_devices_fails(setting, monkeypat
 
 @pytest.mark.slow
 def test_a_cache_that_loses_a_slot_fails(setting, monkeypatch):
-    def forgetful(q, cache, layer, mask, real=transformer.cached_attention):
-        return real(q, cache, layer, mask & (jnp.arange(mask.shape[-1]) != 1))
+    def forgetful(q, stored, layer, mask, real=cache.cached_attention):
+        return real(q, stored, layer, mask & (jnp.arange(mask.shape[-1]) != 1))
 
     checks.decode.clear_cache()
-    monkeypatch.setattr(transformer, "cached_attention", forgetful)
+    monkeypatch.setattr(cache, "cached_attention", forgetful)
     with pytest.raises(Failure, match="fall short"):
         checks.cached_decoding(setting)
     checks.decode.clear_cache()

@@ -15,7 +15,7 @@ from igsm.studies import load_study, run_study
 from igsm.studies.directory import Study
 from igsm.studies.reversal import experiments, toys, validate
 from igsm.studies.reversal.keys import hashed_keys
-from igsm.studies.reversal.sentences import Task
+from igsm.studies.reversal.sentences import SentenceTask
 from igsm.studies.reversal.trials import trials
 
 # The paper's counts of training and validation sentences.
@@ -62,7 +62,7 @@ def test_the_splits_have_the_papers_sizes_and_share_no_sentence():
 
 @pytest.mark.parametrize("kind", ["reversal", "chain"])
 def test_each_validation_sentence_follows_from_training_ones(kind):
-    task = Task(kind, 40, full=30, held=20, length=2)
+    task = SentenceTask(kind, 40, full=30, held=20, length=2)
     train, validation = task.draw(np.random.default_rng(0)).sentences
     known = {(tuple(row[:2]), row[2]): tuple(row[3:]) for row in train}
     for row in validation:

@@ -10,7 +10,7 @@ from igsm.runs.results import where
 from igsm.studies import load_study, run_study
 from igsm.studies.directory import Study
 from igsm.studies.symbolic import functions, mediation, representations
-from igsm.studies.symbolic.subject import Subject
+from igsm.studies.symbolic.pretrained import PretrainedModel
 from igsm.studies.symbolic.tasks import Identity, LetterStrings, Words
 from igsm.studies.symbolic.text import Batch, Lexicon
 from igsm.studies.symbolic.words import WORD_SETS
@@ -109,8 +109,11 @@ def test_correct_is_just_the_answer_and_a_terminator(written, correct, first, mo
     def next_tokens(_, texts, count, width):
         return np.array([[script[len(x) - 4 - back] for back in range(count)][::-1] for x in texts])
 
-    monkeypatch.setattr(Subject, "_next_tokens", next_tokens)
-    assert [x.item() for x in Subject(None, None, LEXICON).grade([prompt])] == [correct, first]
+    monkeypatch.setattr(PretrainedModel, "_next_tokens", next_tokens)
+    assert [x.item() for x in PretrainedModel(None, None, LEXICON).grade([prompt])] == [
+        correct,
+        first,
+    ]
 
 
 def test_the_permutation_test_keeps_its_level_over_all_heads():
@@ -161,26 +164,26 @@ def test_every_experiment_when_all_counts_as_solved(folder, tmp_path, monkeypatc
         right = np.array([sum(prompt.tokens) % 5 > 0 for prompt in prompts], bool)
         return right, right
 
-    monkeypatch.setattr(Subject, "grade", grade)
+    monkeypatch.setattr(PretrainedModel, "grade", grade)
     config = load_study("symbolic", "smoke", {"model": folder, "tries": 10})
     config.experiments = tuple(
         name for name in config.experiments if name not in ("letters", "words")
     )
     run_study("symbolic", config, tmp_path)
-    study, subject = Study.open(tmp_path), Subject.load(config)
+    study, pretrained = Study.open(tmp_path), PretrainedModel.load(config)
     assert all(line["n"] for line in study.lines())
 
-    pairs = mediation._solved_pairs(subject, Identity(subject.lexicon, 2), True, 8)
+    pairs = mediation._solved_pairs(pretrained, Identity(pretrained.lexicon, 2), True, 8)
     donor, receiver, swayed = mediation._batches(pairs)
     given, rows = [], np.arange(16)
-    patched_slowly(subject.model, donor.tokens, lambda _, heads: given.append(heads) or heads)
+    patched_slowly(pretrained.model, donor.tokens, lambda _, heads: given.append(heads) or heads)
 
     def gap(places):
         def change(layer, heads):
             heads[:, 2, places] = (given[1] if layer == 1 else heads)[:, 2, places]
             return heads
 
-        logits = patched_slowly(subject.model, receiver.tokens, change)[:, -1]
+        logits = patched_slowly(pretrained.model, receiver.tokens, change)[:, -1]
         return logits[rows, swayed.answers] - logits[rows, receiver.answers]
 
     for kind, places in {

@@ -208,3 +208,12 @@ def test_a_mistake_gets_one_line_and_starts_nothing(bench, capsys, flags, messag
     (line,) = capsys.readouterr().err.splitlines()
     assert any(part in line for part in message.split("|"))
     assert bench.calls() == [] and not bench.workdir.exists()
+
+
+def test_recompute_evaluates_again_and_never_trains_again(bench):
+    bench.run(seeds=(0, 1))
+    bench.calls()
+    shutil.rmtree(bench.workdir / "seed=0/checkpoints")
+    assert set(bench.run(seeds=(0, 1), recompute=True).states.values()) == {"finished"}
+    (call,) = bench.calls()
+    assert (call["cell"], call["command"], "recompute" in call["flags"]) == ("seed=1", "eval", True)

@@ -199,6 +199,9 @@ def test_new_run_starts_from_anothers_weights(unbroken, smoke, one_device, tmp_p
         ({"model.attention": "cudnn"}, "use auto, which picks plain"),
         ({"train.init_from": "nowhere"}, "train.init_from: .* is not a run directory"),
         ({"train.init_from": None, "model.layers": 3}, "model.layers is 2, not 3"),
+        ({"train.init_from": None, "model.loops": 2}, "model.loops is 1, not 2"),
+        ({"train.init_from": None, "model.positions": "none"}, "model.positions is 'rotary'"),
+        ({"model.positions": "learned", "model.max_positions": 9}, "needs 128 positions"),
     ],
 )
 def test_mistake_is_refused_before_anything_is_written(overrides, message, unbroken, tmp_path):

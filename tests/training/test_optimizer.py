@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from igsm.runs.config import load_config
+from igsm.runs.settings import OPTIMIZERS
 from igsm.runs.weights import model_shapes
 from igsm.training.optimizer import make_optimizer, schedule
 
@@ -50,3 +51,12 @@ def test_muon_takes_each_layers_matrices_and_adam_the_rest(one_device):
         assert np.abs(np.triu(left.T @ ours @ right.T, 1)).max() < 1e-4
     for part in (lambda m: m.embedding[...], lambda m: m.blocks.mlp_in.bias[...]):
         assert np.median(part(update) * np.sign(part(gradient))) == pytest.approx(-0.01, rel=1e-3)
+
+
+def test_every_listed_optimizer_has_its_own_rule_and_no_other_has_one(one_device):
+    updates = [
+        first_update(one_device, name, 1, 0)[1].blocks.key.kernel[...] for name in OPTIMIZERS
+    ]
+    assert len({update.tobytes() for update in updates}) == len(OPTIMIZERS)
+    with pytest.raises(KeyError):
+        make_optimizer(load_config("smoke", {"train.optimizer": "lion"}).train)

@@ -7,7 +7,7 @@ import scipy.special
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 from igsm.data.rows import Role, Rows
-from igsm.data.vocabulary import vocabulary
+from igsm.data.text.vocabulary import vocabulary
 from igsm.runs.config import load_config
 from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated, shardings_of
 from igsm.runs.settings import model_config, problem_set
@@ -110,9 +110,13 @@ def test_dry_run_allocates_nothing():
     assert sum(x.nbytes for x in jax.live_arrays()) - sum(x.nbytes for x in before) < 2**20
 
 
-def test_separate_problems_get_the_logits_of_their_own_prompts():
-    model = random_model(load_config("smoke", {"model.init_std": 0.2}), make_mesh())
+@pytest.mark.parametrize("canon", [False, True])
+def test_separate_problems_get_the_logits_of_their_own_prompts(canon):
+    model = random_model(
+        load_config("smoke", {"model.init_std": 0.2, "model.canon": canon}), make_mesh()
+    )
+    forward = jax.jit(type(model).__call__)
     first, second = [0, 5, 6, 7], [0, 8, 6, 9, 5]
     row = np.array([first + second])
-    together = model(row, None, _within_problems(row, end=0))[0, len(first) :]
-    np.testing.assert_allclose(together, model(np.array([second]))[0], atol=1e-5)
+    together = forward(model, row, None, _within_problems(row, end=0))[0, len(first) :]
+    np.testing.assert_allclose(together, forward(model, np.array([second]))[0], atol=1e-5)

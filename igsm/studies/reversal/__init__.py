@@ -7,11 +7,11 @@ from collections.abc import Callable
 from ml_collections import ConfigDict
 
 from igsm.errors import UserError
-from igsm.runs.config import require_at_least
-from igsm.studies.directory import Outcome, Study, require_among
+from igsm.requirements import require_among, require_at_least
+from igsm.studies.directory import Outcome, Study
 from igsm.studies.reversal import experiments
 from igsm.studies.reversal.sections import EXPERIMENTS, report, verdict
-from igsm.studies.reversal.sentences import Task
+from igsm.studies.reversal.sentences import SentenceTask
 from igsm.studies.reversal.trials import KINDS, trials
 
 __all__ = ["report", "run", "validate"]
@@ -34,24 +34,26 @@ def validate(config: ConfigDict) -> None:
     require_at_least(config, dict.fromkeys(_COUNTS, 1) | dict.fromkeys(_AMOUNTS, 0))
     if 2 * config.bilinear.pairs > config.bilinear.tokens:
         raise UserError("bilinear.tokens must be at least twice bilinear.pairs, to make a split")
-    Task.sized_by_vocabulary("chain", config.one_layer.vocabulary).check("one_layer.vocabulary")
+    SentenceTask.sized_by_vocabulary("chain", config.one_layer.vocabulary).check(
+        "one_layer.vocabulary"
+    )
     trials(config)
 
 
 def run(study: Study) -> None:
     config, partial = study.config, functools.partial
-    cells: dict[str, Callable[[], Outcome]] = {}
+    measurements: dict[str, Callable[[], Outcome]] = {}
     if "E1" in config.experiments:
         for width in config.bilinear.widths:
-            cells[f"E1, width={width}"] = partial(experiments.bilinear, config, width)
+            measurements[f"E1, width={width}"] = partial(experiments.bilinear, config, width)
     if "E2" in config.experiments:
         for kind in KINDS.values():
-            cells[f"E2, {kind}"] = partial(experiments.one_layer, config, kind)
+            measurements[f"E2, {kind}"] = partial(experiments.one_layer, config, kind)
     for trial in trials(config):
-        cells[trial.name] = partial(experiments.transformer, study, trial)
+        measurements[trial.name] = partial(experiments.transformer, study, trial)
     if "E5" in config.experiments:
         for experiment, kind in KINDS.items():
-            cells[f"E5, {kind}"] = partial(experiments.weights, study, experiment)
+            measurements[f"E5, {kind}"] = partial(experiments.weights, study, experiment)
 
-    study.run(cells)
+    study.run(measurements)
     logger.info("%s", verdict(study.lines()))

@@ -14,7 +14,7 @@ from igsm.runs.results import Line
 from igsm.studies.directory import Arrays, Outcome, Study, line
 from igsm.studies.reversal import toys
 from igsm.studies.reversal.keys import hashed_keys
-from igsm.studies.reversal.sentences import Drawn, Facts, Sentences, Task
+from igsm.studies.reversal.sentences import Drawn, Facts, Sentences, SentenceTask
 from igsm.studies.reversal.training import METRICS, Recipe, as_rows, first_states, train_epochs
 from igsm.studies.reversal.trials import DEFAULT, KINDS, Trial
 from models import Transformer
@@ -31,7 +31,7 @@ def _keys(config: ConfigDict, seeds: range, purpose: int) -> jax.Array:
     return hashed_keys(np.array(words))
 
 
-def _draw(config: ConfigDict, task: Task, seeds: range) -> tuple[list[Drawn], Sentences]:
+def _draw(config: ConfigDict, task: SentenceTask, seeds: range) -> tuple[list[Drawn], Sentences]:
     """Each seed has its own facts."""
     drawn = [task.draw(np.random.default_rng([config.seed, seed, 2])) for seed in seeds]
     return drawn, Sentences(*map(np.stack, zip(*(each.sentences for each in drawn), strict=True)))
@@ -68,7 +68,7 @@ def bilinear(config: ConfigDict, width: int) -> Outcome:
 
 def one_layer(config: ConfigDict, kind: str) -> Outcome:
     sizes, seeds = config.one_layer, range(config.toy_seeds)
-    task = Task.sized_by_vocabulary(kind, sizes.vocabulary)
+    task = SentenceTask.sized_by_vocabulary(kind, sizes.vocabulary)
     drawn, sentences = _draw(config, task, seeds)
     train = functools.partial(
         toys.train_one_layer, tokens=task.tokens, epochs=sizes.epochs, rate=sizes.learning_rate
@@ -147,7 +147,7 @@ def transformer(study: Study, trial: Trial) -> Outcome:
 def weights(study: Study, experiment: str) -> Outcome:
     """E5, from the models of E3 or E4."""
     kind, arrays = KINDS[experiment], study.arrays(f"{experiment}, {DEFAULT}")
-    task = Task.sized_by_vocabulary(kind, study.config.vocabulary)
+    task = SentenceTask.sized_by_vocabulary(kind, study.config.vocabulary)
     panels: dict[str, Facts] = task.draw(np.random.default_rng(0)).facts
     lines = []
     for name, facts in panels.items():

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
+from igsm.figures.axes import grid_of_plots
+
 
 def loss_curves(histories: Mapping[str, tuple[np.ndarray, float]], unit: str) -> Figure:
     """One panel a variant, from its `history[seeds, epochs, splits]` and its uniform guess."""
-    columns = min(4, len(histories))
-    rows = -(-len(histories) // columns)
-    figure = Figure(figsize=(0.6 + 2.8 * columns, 0.5 + 2.3 * rows), layout="constrained")
-    for number, (variant, (history, uniform)) in enumerate(histories.items(), 1):
-        axes = figure.add_subplot(rows, columns, number)
+    figure, plots = grid_of_plots(len(histories), 4, (2.8, 2.3), margin=(0.6, 0.5), ruled=False)
+    for axes, (variant, (history, uniform)) in zip(plots, histories.items(), strict=True):
         for split, losses in zip(("train", "validation"), history.T, strict=True):
             mean, spread = losses.mean(1), losses.std(1, ddof=int(losses.shape[1] > 1))
             axes.plot(mean, label=split)
@@ -26,10 +25,8 @@ def loss_curves(histories: Mapping[str, tuple[np.ndarray, float]], unit: str) ->
 
 def logit_maps(panels: Mapping[str, np.ndarray]) -> Figure:
     """The full facts above the held ones, on one colour scale."""
-    columns = len(panels) // 2
-    figure = Figure(figsize=(1.2 + 3 * columns, 6.4), layout="constrained")
+    figure, grid = grid_of_plots(len(panels), len(panels) // 2, (3, 3.2), (1.2, 0), ruled=False)
     values = np.concatenate([panel.ravel() for panel in panels.values()])
-    grid = figure.subplots(2, columns).ravel()
     for axes, (name, panel) in zip(grid, panels.items(), strict=True):
         image = axes.imshow(panel, vmin=values.min(), vmax=values.max(), interpolation="nearest")
         axes.set(title=name, xlabel="target", ylabel="source")

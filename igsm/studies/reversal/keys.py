@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.random import define_prng_impl
 
-from igsm.data.draws import Key
+from igsm.data.integers.draws import Key
 
 
 def _bits(words: Array, width: int, shape: tuple[int, ...]) -> Array:

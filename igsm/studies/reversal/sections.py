@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from etils import epath
 
+from igsm.figures.tables import Table, grouped
 from igsm.report.blocks import Block, Gallery, Section, Text
-from igsm.report.tables import Table, grouped
 from igsm.runs.results import Line, where
 from igsm.studies.directory import Study
 from igsm.studies.page import write_study_page
@@ -82,8 +82,8 @@ def _curves(study: Study, gallery: Gallery, name: str, lines: Sequence[Line]) ->
 
 
 def _weights(study: Study, gallery: Gallery, lines: Sequence[Line]) -> Iterator[Block | None]:
-    for (cell, kind), own in grouped(lines, "cell", "variant").items():
-        panels = study.arrays(cell)
+    for (measurement, kind), own in grouped(lines, "cell", "variant").items():
+        panels = study.arrays(measurement)
         cosines = figures.cosine_map(panels.pop("cosines"), "AB" if kind == "reversal" else "ABC")
         caption = (
             f"{kind.capitalize()}, the {DEFAULT} model's first seed: each target's logit after the "

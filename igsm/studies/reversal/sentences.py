@@ -33,7 +33,7 @@ class Drawn(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Task:
+class SentenceTask:
     kind: str  # "reversal", "chain", "in context" or "correlated"
     vocabulary: int
     full: int
@@ -41,9 +41,9 @@ class Task:
     length: int = 1  # of an entity, in tokens
 
     @staticmethod
-    def sized_by_vocabulary(kind: str, vocabulary: int) -> "Task":
+    def sized_by_vocabulary(kind: str, vocabulary: int) -> "SentenceTask":
         full = round(_FULL_SHARE * (vocabulary // 4))
-        return Task(kind, vocabulary, full, vocabulary // 4 - full)
+        return SentenceTask(kind, vocabulary, full, vocabulary // 4 - full)
 
     @property
     def tokens(self) -> int:

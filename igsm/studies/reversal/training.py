@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from igsm.runs import adam
 from igsm.studies.reversal.sentences import Sentences
 from models import ModelConfig, Transformer
 from models.layout import leaf_name
@@ -36,18 +37,18 @@ def as_rows(sentences: Sentences) -> np.ndarray:
     return np.pad(rows, ((0, 0), (0, -rows.shape[1] % _ROW_MULTIPLE), (0, 0)))
 
 
-class State(NamedTuple):
+class TrialState(NamedTuple):
     model: Transformer
     moments: optax.OptState
     history: Array  # [epochs + 1, splits, metrics], from before the first epoch
 
 
 @functools.partial(jax.jit, static_argnames=("config", "epochs"))
-def first_states(config: ModelConfig, epochs: int, keys: Array) -> State:
-    def first(key: Array) -> State:
+def first_states(config: ModelConfig, epochs: int, keys: Array) -> TrialState:
+    def first(key: Array) -> TrialState:
         model = Transformer(config, key)
         history = jnp.zeros((epochs + 1, len(Sentences._fields), len(METRICS)))
-        return State(model, optax.scale_by_adam().init(model), history)
+        return TrialState(model, adam.start(model), history)
 
     return jax.vmap(first)(keys)
 
@@ -79,25 +80,26 @@ def _measure(model: Transformer, rows: Array, recipe: Recipe, answer: int) -> Ar
 
 
 def _step(
-    state: State, batch: Array, real: Array, key: Array, recipe: Recipe, answer: int
-) -> State:
+    state: TrialState, batch: Array, real: Array, key: Array, recipe: Recipe, answer: int
+) -> TrialState:
     """AdamW as PyTorch has it, with decay on every weight."""
 
     def loss(model: Transformer) -> Array:
         return _judge(model, batch, recipe, answer, key)[0].mean(where=real[:, None])
 
-    def update(path: jax.tree_util.KeyPath, weight: Array, direction: Array) -> Array:
-        stays = recipe.frozen & (leaf_name(path) in _INPUT_TABLES)
-        rate = jnp.where(stays, 0, recipe.learning_rate)
-        return weight - rate * (direction + recipe.weight_decay * weight)
+    def unless_frozen(path: jax.tree_util.KeyPath, old: Array, new: Array) -> Array:
+        return jnp.where(recipe.frozen & (leaf_name(path) in _INPUT_TABLES), old, new)
 
-    directions, moments = optax.scale_by_adam().update(jax.grad(loss)(state.model), state.moments)
-    return State(jax.tree.map_with_path(update, state.model, directions), moments, state.history)
+    gradient, how = jax.grad(loss)(state.model), (recipe.learning_rate, recipe.weight_decay)
+    model, moments = adam.step(state.model, state.moments, gradient, *how)
+    return TrialState(
+        jax.tree.map_with_path(unless_frozen, state.model, model), moments, state.history
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("answer", "batch_size"), donate_argnums=0)
 def train_epochs(
-    states: State,
+    states: TrialState,
     rows: Array,
     keys: Array,
     recipe: Recipe,
@@ -105,16 +107,16 @@ def train_epochs(
     stop: int,
     answer: int,
     batch_size: int,
-) -> State:
+) -> TrialState:
     """Epochs `start` to `stop - 1` of each seed. Epoch 0 takes no step, and only measures."""
 
-    def one_seed(state: State, rows: Array, key: Array) -> State:
-        def epoch(number: Array, state: State) -> State:
+    def one_seed(state: TrialState, rows: Array, key: Array) -> TrialState:
+        def epoch(number: Array, state: TrialState) -> TrialState:
             order_key, dropout_key = jax.random.split(jax.random.fold_in(key, number))
             ranks = jax.random.uniform(order_key, (len(rows),))
             order = jnp.argsort(ranks + (jnp.arange(len(rows)) >= recipe.trained))
 
-            def step(turn: Array, state: State) -> State:
+            def step(turn: Array, state: TrialState) -> TrialState:
                 # The last batch is short: what fills it up carries no loss.
                 places = turn * batch_size + jnp.arange(batch_size)
                 batch, real = rows[order[places % recipe.trained]], places < recipe.trained

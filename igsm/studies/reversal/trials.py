@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from igsm.errors import UserError
-from igsm.studies.reversal.sentences import Task
+from igsm.studies.reversal.sentences import SentenceTask
 from models import ModelConfig
 
 DEFAULT = "default"
@@ -18,7 +18,7 @@ KINDS = {"E3": "reversal", "E4": "chain"}
 class Trial:
     experiment: str
     variant: str
-    task: Task
+    task: SentenceTask
     model: ModelConfig
     epochs: int
     frozen: bool
@@ -29,7 +29,7 @@ class Trial:
 
 
 def _trial(
-    config: ConfigDict, experiment: str, variant: str, key: str, task: Task, **changes: Any
+    config: ConfigDict, experiment: str, variant: str, key: str, task: SentenceTask, **changes: Any
 ) -> Trial:
     """`key` is the config key to blame for sizes that cannot work."""
     task.check(key)
@@ -72,9 +72,9 @@ def _triples(config: ConfigDict, key: str, form: str) -> Iterator[tuple[int, ...
 
 def _with_sweeps(config: ConfigDict, experiment: str) -> Iterator[Trial]:
     kind, sweep = KINDS[experiment], config.sweep
-    usual = Task.sized_by_vocabulary(kind, config.vocabulary)
+    usual = SentenceTask.sized_by_vocabulary(kind, config.vocabulary)
 
-    def trial(variant: str, key: str, task: Task = usual, **changes: Any) -> Trial:
+    def trial(variant: str, key: str, task: SentenceTask = usual, **changes: Any) -> Trial:
         return _trial(config, experiment, variant, key, task, **changes)
 
     yield trial(DEFAULT, "vocabulary")
@@ -84,14 +84,14 @@ def _with_sweeps(config: ConfigDict, experiment: str) -> Iterator[Trial]:
         yield trial("frozen embeddings", "sweep.frozen", freeze_embeddings=True)
     for size in sweep.vocabularies:
         yield trial(
-            f"vocabulary={size}", "sweep.vocabularies", Task.sized_by_vocabulary(kind, size)
+            f"vocabulary={size}", "sweep.vocabularies", SentenceTask.sized_by_vocabulary(kind, size)
         )
     for layers in sweep.layers:
         yield trial(f"layers={layers}", "sweep.layers", layers=layers)
     for positions in sweep.positions:
         yield trial(f"positions={positions}", "sweep.positions", positions=positions)
     for length, full, held in _triples(config, "sweep.entities", "TOKENSxFULLxHELD"):
-        task = Task(kind, config.vocabulary, full, held, length)
+        task = SentenceTask(kind, config.vocabulary, full, held, length)
         yield trial(f"{length}-token entities, {full}+{held}", "sweep.entities", task)
     if kind == "reversal":
         for layers, width, heads in _triples(config, "sweep.shapes", "LAYERSxWIDTHxHEADS"):
@@ -108,12 +108,12 @@ def trials(config: ConfigDict) -> list[Trial]:
     if "E6" in chosen:
         key, epochs = "in_context.vocabularies", config.in_context.epochs
         for size in config[key]:
-            task = Task("in context", size, size // 4, 0)
+            task = SentenceTask("in context", size, size // 4, 0)
             made.append(_trial(config, "E6", f"vocabulary={size}", key, task, epochs=epochs))
     if "E7" in chosen:
         sizes = config.correlated
         for full in sizes.full:
-            task = Task("correlated", sizes.vocabulary, full, sizes.held, length=2)
+            task = SentenceTask("correlated", sizes.vocabulary, full, sizes.held, length=2)
             variant = f"{full} full triples"
             made.append(_trial(config, "E7", variant, "correlated.full", task, epochs=sizes.epochs))
     return list({trial.name: trial for trial in made}.values())

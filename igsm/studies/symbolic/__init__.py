@@ -7,13 +7,14 @@ from collections.abc import Callable
 from ml_collections import ConfigDict
 
 from igsm.errors import UserError
-from igsm.runs.config import flatten, require_at_least
-from igsm.studies.directory import Outcome, Study, line, require_among
+from igsm.requirements import require_among, require_at_least
+from igsm.runs.config import flatten
+from igsm.studies.directory import Outcome, Study, line
 from igsm.studies.symbolic import behaviour, functions, representations
 from igsm.studies.symbolic.mediation import KINDS, SHIFTED, Heads, layers_by_position, score_heads
+from igsm.studies.symbolic.pretrained import PretrainedModel
 from igsm.studies.symbolic.sections import report, summary
-from igsm.studies.symbolic.subject import Subject
-from igsm.studies.symbolic.tasks import Identity, LetterStrings, Task, Words
+from igsm.studies.symbolic.tasks import Identity, LetterStrings, PromptTask, Words
 
 __all__ = ["report", "run", "validate"]
 
@@ -29,7 +30,7 @@ _ANALYSES = {
     "decoder": representations.decoder,
     "errors": representations.errors,
 }
-_ANALOGIES: dict[str, Callable[..., Task]] = {"letters": LetterStrings, "words": Words}
+_ANALOGIES: dict[str, Callable[..., PromptTask]] = {"letters": LetterStrings, "words": Words}
 _NO_COUNTS = ("experiments", "model", "dtype", "seed", "mediation.level")
 
 
@@ -45,42 +46,54 @@ def validate(config: ConfigDict) -> None:
         raise UserError("give at least one of mediation.shots, and as many mediation.pairs")
 
 
-def _analyse(study: Study, subject: Subject, name: str) -> Outcome:
+def _analyse(study: Study, pretrained: PretrainedModel, name: str) -> Outcome:
     settings = study.config.mediation
     found = {kind: study.arrays(f"shots={settings.shots[0]}, {kind}") for kind in KINDS}
     kinds = {kind: Heads.of(own, settings.substitutes) for kind, own in found.items() if own}
     if not kinds:
         return [line("not measured", name, None, 0)], {}
-    return _ANALYSES[name](subject, Identity(subject.lexicon, settings.shots[0]), kinds)
+    return _ANALYSES[name](pretrained, Identity(pretrained.lexicon, settings.shots[0]), kinds)
 
 
-def _cells(study: Study, subject: Subject) -> dict[str, Callable[[], Outcome]]:
+def _measurements(study: Study, pretrained: PretrainedModel) -> dict[str, Callable[[], Outcome]]:
     config, partial, chosen = study.config, functools.partial, set(study.config.experiments)
-    cells: dict[str, Callable[[], Outcome]] = {}
+    measurements: dict[str, Callable[[], Outcome]] = {}
     if "accuracy" in chosen:
         for shots in config.accuracy.shots:
-            cells[f"shots={shots}, accuracy"] = partial(behaviour.accuracy, subject, shots)
+            measurements[f"shots={shots}, accuracy"] = partial(
+                behaviour.accuracy, pretrained, shots
+            )
     sizes = list(zip(config.mediation.shots, config.mediation.pairs, strict=True))
     for shots, pairs in sizes if "mediation" in chosen else sizes[: bool(chosen & set(_ANALYSES))]:
-        name, identity = f"shots={shots}", Identity(subject.lexicon, shots)
+        name, identity = f"shots={shots}", Identity(pretrained.lexicon, shots)
         for kind in (*KINDS, SHIFTED) if "mediation" in chosen else KINDS:
-            cells[f"{name}, {kind}"] = partial(score_heads, subject, identity, name, kind, pairs)
+            measurements[f"{name}, {kind}"] = partial(
+                score_heads, pretrained, identity, name, kind, pairs
+            )
     if "layers" in chosen:
-        identity = Identity(subject.lexicon, config.mediation.shots[0])
-        cells["layers"] = partial(layers_by_position, subject, identity)
-    cells |= {name: partial(_analyse, study, subject, name) for name in _ANALYSES if name in chosen}
+        identity = Identity(pretrained.lexicon, config.mediation.shots[0])
+        measurements["layers"] = partial(layers_by_position, pretrained, identity)
+    measurements |= {
+        name: partial(_analyse, study, pretrained, name) for name in _ANALYSES if name in chosen
+    }
     for name in (name for name in _ANALOGIES if name in chosen):
-        task, pairs = _ANALOGIES[name](subject.lexicon), config.analogies.pairs
-        cells[f"{name}, accuracy"] = partial(behaviour.analogy_accuracy, subject, task, name)
+        task, pairs = _ANALOGIES[name](pretrained.lexicon), config.analogies.pairs
+        measurements[f"{name}, accuracy"] = partial(
+            behaviour.analogy_accuracy, pretrained, task, name
+        )
         for kind in KINDS:
-            cells[f"{name}, {kind}"] = partial(score_heads, subject, task, name, kind, pairs)
-    return cells
+            measurements[f"{name}, {kind}"] = partial(
+                score_heads, pretrained, task, name, kind, pairs
+            )
+    return measurements
 
 
 def run(study: Study) -> None:
     # Before the directory is claimed, so that a mistyped name does not become its config.
     study.check_directory()
-    subject = Subject.load(study.config)
-    logger.info("%s: %s parameters", study.config.model, f"{subject.model.config.parameters():,}")
-    study.run(_cells(study, subject))
+    pretrained = PretrainedModel.load(study.config)
+    logger.info(
+        "%s: %s parameters", study.config.model, f"{pretrained.model.config.parameters():,}"
+    )
+    study.run(_measurements(study, pretrained))
     logger.info("%s", "\n\n".join(table.text() for table in summary(study)))

@@ -7,15 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from igsm.report.tables import grouped
+from igsm.figures.axes import grid_of_plots
+from igsm.figures.tables import grouped
 from igsm.runs.results import Line, where
 
 
 def _panels(count: int, columns: int, size: float = 2.9) -> tuple[Figure, list[Axes]]:
-    columns = min(columns, count)
-    rows = -(-count // columns)
-    figure = Figure(figsize=(0.4 + 1.15 * size * columns, size * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+    return grid_of_plots(count, columns, (1.15 * size, size), margin=(0.4, 0), ruled=False)
 
 
 def accuracy(lines: Sequence[Line], paper: Mapping[int, float]) -> Figure:

@@ -9,18 +9,26 @@ import numpy as np
 from igsm.studies.directory import Outcome, line
 from igsm.studies.symbolic import behaviour
 from igsm.studies.symbolic.mediation import ABSTRACTION, INDUCTION, positions_of
+from igsm.studies.symbolic.pretrained import PretrainedModel, distinct
 from igsm.studies.symbolic.representations import Kinds, pearson
-from igsm.studies.symbolic.subject import Subject, distinct
 from igsm.studies.symbolic.tasks import Identity
 from igsm.studies.symbolic.text import Batch, Prompt
 from models.patching import Activations, logits_of, patch, read
 
 
 def _answer_chances(
-    subject: Subject, donor: Activations | None, kind: str, heads: np.ndarray, batch: Batch
+    pretrained: PretrainedModel,
+    donor: Activations | None,
+    kind: str,
+    heads: np.ndarray,
+    batch: Batch,
 ) -> np.ndarray:
     """[rows, 1 + variants]: the answer's probability with nothing patched, then in each variant."""
-    model, base, answers = subject.model, read(subject.model, batch.tokens), batch.answers[:, None]
+    model, base, answers = (
+        pretrained.model,
+        read(pretrained.model, batch.tokens),
+        batch.answers[:, None],
+    )
     before = logits_of(model, base, choices=answers, log_probabilities=True)
     positions = positions_of(kind, batch)
     after = patch(
@@ -38,21 +46,21 @@ def ablated_sets(
     return [top, lowest, *(rng.permutation(top.ravel()).reshape(top.shape) for _ in range(draws))]
 
 
-def ablation(subject: Subject, task: Identity, kinds: Kinds) -> Outcome:
-    settings, lines = subject.config.ablation, []
+def ablation(pretrained: PretrainedModel, task: Identity, kinds: Kinds) -> Outcome:
+    settings, lines = pretrained.config.ablation, []
     prompts = [
         prompt
         for rule in (0, 1)
-        for prompt in behaviour.solved(subject, task, rule, settings.prompts, "ablation")
+        for prompt in behaviour.solved(pretrained, task, rule, settings.prompts, "ablation")
     ]
     if not prompts:
         return [line("answer probability", "ablation", None, 0)], {}
     for kind, heads in kinds.items():
-        every, rng = range(1, heads.scores.size + 1), subject.rng("ablated", kind)
+        every, rng = range(1, heads.scores.size + 1), pretrained.rng("ablated", kind)
         counts = sorted({min(count, len(every)) for count in settings.counts or every})
         sets = np.concatenate([ablated_sets(heads.scores, n, settings.draws, rng) for n in counts])
-        measure = functools.partial(_answer_chances, subject, None, kind, sets)
-        whole, *chances = subject.over(measure, Batch.of(prompts)).mean(0)
+        measure = functools.partial(_answer_chances, pretrained, None, kind, sets)
+        whole, *chances = pretrained.over(measure, Batch.of(prompts)).mean(0)
         table = np.r_[[[whole] * (2 + settings.draws)], np.reshape(chances, (len(counts), -1))]
         for count, (top, lowest, *random) in zip([0, *counts], table, strict=True):
             for which, value in (("top", top), ("lowest", lowest), ("random", np.mean(random))):
@@ -75,45 +83,47 @@ def _correlations(name: str, scores: np.ndarray, count: int, kinds: Kinds, **mor
     ]
 
 
-def prefix_matching(subject: Subject, task: Identity, kinds: Kinds) -> Outcome:
-    settings, lexicon = subject.config.prefix, subject.lexicon
-    size, rng = min(settings.tokens, len(lexicon.pool)), subject.rng("prefix")
+def prefix_matching(pretrained: PretrainedModel, task: Identity, kinds: Kinds) -> Outcome:
+    settings, lexicon = pretrained.config.prefix, pretrained.lexicon
+    size, rng = min(settings.tokens, len(lexicon.pool)), pretrained.rng("prefix")
     drawn = [rng.choice(lexicon.pool_ids, size, replace=False) for _ in range(settings.sequences)]
     batch = Batch.of([Prompt((*lexicon.start, *each, *each), (), (0,), "") for each in drawn])
     repeats = len(lexicon.start) + size + np.arange(size)
 
     def to_successor(some: Batch) -> jax.Array:
-        maps = read(subject.model, some.tokens).attention
+        maps = read(pretrained.model, some.tokens).attention
         return maps[..., repeats, repeats - size + 1].mean(-1).swapaxes(0, 1)
 
-    scores = np.asarray(subject.over(to_successor, batch)).mean(0)
+    scores = np.asarray(pretrained.over(to_successor, batch)).mean(0)
     return _correlations("prefix", scores, len(drawn), kinds), {"prefix matching": scores}
 
 
-def _mean_run(subject: Subject, prompts: Sequence[Prompt]) -> Activations:
+def _mean_run(pretrained: PretrainedModel, prompts: Sequence[Prompt]) -> Activations:
     """A donor of one row, whose heads' outputs are the prompts' mean."""
     batch = Batch.of(prompts)
-    each = subject.over(lambda some: read(subject.model, some.tokens).heads.swapaxes(0, 1), batch)
-    return read(subject.model, batch.tokens[:1])._replace(
+    each = pretrained.over(
+        lambda some: read(pretrained.model, some.tokens).heads.swapaxes(0, 1), batch
+    )
+    return read(pretrained.model, batch.tokens[:1])._replace(
         heads=each.astype(np.float32).mean(0)[:, None]
     )
 
 
-def function_vectors(subject: Subject, task: Identity, kinds: Kinds) -> Outcome:
-    config, count = subject.model.config, subject.config.vectors.prompts
+def function_vectors(pretrained: PretrainedModel, task: Identity, kinds: Kinds) -> Outcome:
+    config, count = pretrained.model.config, pretrained.config.vectors.prompts
     each_head = np.eye(config.layers * config.heads, dtype=bool).reshape(
         -1, config.layers, config.heads
     )
     places = {"last position": INDUCTION, "third items": ABSTRACTION}
     gains: dict[str, list[np.ndarray]] = {place: [] for place in places}
     for rule in (0, 1):
-        if correct := behaviour.solved(subject, task, rule, count, "vectors"):
-            donor, rng = _mean_run(subject, correct), subject.rng("randomised", rule)
+        if correct := behaviour.solved(pretrained, task, rule, count, "vectors"):
+            donor, rng = _mean_run(pretrained, correct), pretrained.rng("randomised", rule)
             drawn = distinct(lambda: [task.prompt(task.items(rng, 3), rule)], count)  # noqa: B023
             batch = Batch.of([group[0] for group in drawn])
             for place, kind in places.items():
-                measure = functools.partial(_answer_chances, subject, donor, kind, each_head)
-                chances = subject.over(measure, batch)
+                measure = functools.partial(_answer_chances, pretrained, donor, kind, each_head)
+                chances = pretrained.over(measure, batch)
                 gains[place] += list(chances[:, 1:] - chances[:, :1])
     if not gains["last position"]:
         return [line("correlation", "vectors", None, 0)], {}

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from igsm.studies.directory import Arrays, Outcome, line
-from igsm.studies.symbolic.subject import Subject
-from igsm.studies.symbolic.tasks import Identity, Task
+from igsm.studies.symbolic.pretrained import PretrainedModel
+from igsm.studies.symbolic.tasks import Identity, PromptTask
 from igsm.studies.symbolic.text import Batch, Prompt
 from models.patching import logits_of, patch, read, scan_heads
 
@@ -26,12 +26,12 @@ def positions_of(kind: str, batch: Batch) -> np.ndarray:
 
 @functools.cache
 def _solved_pairs(
-    subject: Subject, task: Task, abstract: bool, wanted: int
+    pretrained: PretrainedModel, task: PromptTask, abstract: bool, wanted: int
 ) -> list[list[tuple[Prompt, ...]]]:
     """For each rule of the donor."""
 
     def of_rule(rule: int) -> list[tuple[Prompt, ...]]:
-        rng = subject.rng("pairs", task.rules[rule], abstract, getattr(task, "shots", 2))
+        rng = pretrained.rng("pairs", task.rules[rule], abstract, getattr(task, "shots", 2))
 
         def draw() -> Sequence[Prompt | None]:
             donor, receiver, swayed = pair = task.pair(rng, rule, abstract)
@@ -40,7 +40,7 @@ def _solved_pairs(
             aligned = len(donor.tokens) == len(receiver.tokens) and donor.marks == receiver.marks
             return pair if aligned else [None]
 
-        return subject.solved(draw, wanted, graded=2)
+        return pretrained.solved(draw, wanted, graded=2)
 
     return [of_rule(0), of_rule(1)]
 
@@ -58,9 +58,11 @@ def permutation_threshold(
     return float(np.quantile(best, 1 - level, method="higher"))
 
 
-def score_heads(subject: Subject, task: Task, name: str, kind: str, wanted: int) -> Outcome:
-    model, settings = subject.model, subject.config.mediation
-    pairs = _solved_pairs(subject, task, kind != RETRIEVAL, wanted)
+def score_heads(
+    pretrained: PretrainedModel, task: PromptTask, name: str, kind: str, wanted: int
+) -> Outcome:
+    model, settings = pretrained.model, pretrained.config.mediation
+    pairs = _solved_pairs(pretrained, task, kind != RETRIEVAL, wanted)
     count = sum(map(len, pairs))
     lines = [
         line("solved pairs", name, len(own), wanted, kind=kind, rule=rule)
@@ -75,8 +77,8 @@ def score_heads(subject: Subject, task: Task, name: str, kind: str, wanted: int)
         change = scan_heads(model, *runs, positions_of(kind, receiver), choices, last=receiver.last)
         return (change[..., 0] - change[..., 1]).transpose(2, 0, 1)
 
-    scores = np.asarray(subject.over(scan, *_batches(pairs)), float)
-    mean, rng = scores.mean(0), subject.rng("permutation", name, kind)
+    scores = np.asarray(pretrained.over(scan, *_batches(pairs)), float)
+    mean, rng = scores.mean(0), pretrained.rng("permutation", name, kind)
     threshold = permutation_threshold(scores, settings.trials, settings.level, rng)
     # A mean that only ties with the threshold may differ from it by rounding.
     significant = mean > max(threshold, 0) + 1e-6
@@ -118,9 +120,9 @@ class Heads(NamedTuple):
         )
 
 
-def layers_by_position(subject: Subject, task: Identity) -> Outcome:
+def layers_by_position(pretrained: PretrainedModel, task: Identity) -> Outcome:
     """Patches all that one layer adds at one position."""
-    model, depth = subject.model, subject.model.config.layers
+    model, depth = pretrained.model, pretrained.model.config.layers
 
     def scan(donor: Batch, receiver: Batch, swayed: Batch) -> np.ndarray:
         rows, length = receiver.tokens.shape
@@ -135,13 +137,13 @@ def layers_by_position(subject: Subject, task: Identity) -> Outcome:
 
     lines, maps = [], {}
     for kind, abstract in (("abstract", True), ("token", False)):
-        wanted = subject.config.layers.pairs
+        wanted = pretrained.config.layers.pairs
         found = _solved_pairs(
-            subject, task, abstract, max(wanted, subject.config.mediation.pairs[0])
+            pretrained, task, abstract, max(wanted, pretrained.config.mediation.pairs[0])
         )
         pairs = [own[:wanted] for own in found]
         if count := sum(map(len, pairs)):
-            maps[kind] = mean = subject.over(scan, *_batches(pairs)).mean(0)
+            maps[kind] = mean = pretrained.over(scan, *_batches(pairs)).mean(0)
             layer, place = map(int, np.unravel_index(mean.argmax(), mean.shape))
             peak = {"pairs": kind, "layer": layer, "position": place}
             lines.append(line("best layer score", f"shots={task.shots}", mean.max(), count, **peak))

@@ -9,7 +9,7 @@ from scipy import optimize, special
 from igsm.studies.directory import Outcome, line
 from igsm.studies.symbolic import behaviour
 from igsm.studies.symbolic.mediation import ABSTRACTION, INDUCTION, Heads, positions_of
-from igsm.studies.symbolic.subject import Subject, distinct
+from igsm.studies.symbolic.pretrained import PretrainedModel, distinct
 from igsm.studies.symbolic.tasks import Identity
 from igsm.studies.symbolic.text import Batch, Prompt
 from models.patching import read
@@ -27,7 +27,7 @@ def pearson(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _vectors(
-    subject: Subject,
+    pretrained: PretrainedModel,
     prompts: Sequence[Prompt],
     heads: Mapping[str, np.ndarray],
     parts: Sequence[str],
@@ -35,7 +35,7 @@ def _vectors(
     """For each set of heads and part, [prompts, heads, positions, K] at that kind's positions."""
 
     def collect(batch: Batch) -> dict[tuple[str, str], np.ndarray]:
-        seen = read(subject.model, batch.tokens)
+        seen = read(pretrained.model, batch.tokens)
         by_row = {part: np.asarray(getattr(seen, _PARTS[part])).swapaxes(0, 1) for part in parts}
         return {
             (name, part): by_row[part][:, chosen][
@@ -45,7 +45,7 @@ def _vectors(
             for part in parts
         }
 
-    return subject.over(collect, Batch.of(prompts))
+    return pretrained.over(collect, Batch.of(prompts))
 
 
 def template_match(vectors: np.ndarray, labels: np.ndarray) -> float:
@@ -67,25 +67,25 @@ def _weighted_match(vectors: np.ndarray, labels: np.ndarray, heads: Heads) -> fl
     return float(np.nan_to_num(each) @ weights / weights.sum()) if weights.any() else np.nan
 
 
-def attention(subject: Subject, task: Identity, kinds: Kinds) -> Outcome:
+def attention(pretrained: PretrainedModel, task: Identity, kinds: Kinds) -> Outcome:
     lines, maps = [], {}
     for number, rule in enumerate(task.rules):
         prompts = behaviour.solved(
-            subject, task, number, subject.config.attention.prompts, "attend"
+            pretrained, task, number, pretrained.config.attention.prompts, "attend"
         )
         if not prompts:
             lines.append(line("attention on target", "attention", None, 0, rule=rule))
             continue
 
         def weighted(batch: Batch) -> dict[str, np.ndarray]:
-            seen = np.asarray(read(subject.model, batch.tokens).attention).swapaxes(0, 1)
+            seen = np.asarray(read(pretrained.model, batch.tokens).attention).swapaxes(0, 1)
             return {
                 kind: np.einsum("bhts,h->bts", seen[:, heads.chosen], heads.weights)
                 for kind, heads in kinds.items()
             }
 
         marks, last = np.array(prompts[0].marks), len(prompts[0].tokens) - 1
-        for kind, each in subject.over(weighted, Batch.of(prompts)).items():
+        for kind, each in pretrained.over(weighted, Batch.of(prompts)).items():
             maps[f"{kind}, {rule}"] = mean = each.mean(0)
             if kind == ABSTRACTION:
                 on_target, even = (
@@ -100,15 +100,17 @@ def attention(subject: Subject, task: Identity, kinds: Kinds) -> Outcome:
     return lines, maps
 
 
-def similarity(subject: Subject, task: Identity, kinds: Kinds) -> Outcome:
-    rng = subject.rng("similarity")
-    sets = subject.solved(lambda: task.four(task.items(rng)), subject.config.similarity.sets, 2)
+def similarity(pretrained: PretrainedModel, task: Identity, kinds: Kinds) -> Outcome:
+    rng = pretrained.rng("similarity")
+    sets = pretrained.solved(
+        lambda: task.four(task.items(rng)), pretrained.config.similarity.sets, 2
+    )
     if not sets:
         return [line("similarity", "similarity", None, 0)], {}
     prompts = [prompt for four in sets for prompt in four]
     batch, rules = Batch.of(prompts), np.arange(len(prompts))[:, None] % 2
     chosen, lines = {kind: heads.chosen for kind, heads in kinds.items()}, []
-    for (kind, part), vectors in _vectors(subject, prompts, chosen, list(_PARTS)).items():
+    for (kind, part), vectors in _vectors(pretrained, prompts, chosen, list(_PARTS)).items():
         tokens = batch.tokens[:, batch.marks[0]] if kind == ABSTRACTION else batch.answers[:, None]
         templates = {"variable": np.broadcast_to(rules, tokens.shape), "token": tokens}
         for template, labels in templates.items():
@@ -118,17 +120,17 @@ def similarity(subject: Subject, task: Identity, kinds: Kinds) -> Outcome:
     return lines, {}
 
 
-def errors(subject: Subject, task: Identity, kinds: Kinds) -> Outcome:
+def errors(pretrained: PretrainedModel, task: Identity, kinds: Kinds) -> Outcome:
     """The variable's template, on as many solved prompts of each rule as unsolved ones."""
-    wanted, lines = subject.config.errors.prompts, []
+    wanted, lines = pretrained.config.errors.prompts, []
     groups: dict[tuple[bool, int], list[Prompt]] = {}
     for rule in (0, 1):
-        drawn = behaviour.fresh(subject, task, rule, wanted * subject.config.tries, "errors")
+        drawn = behaviour.fresh(pretrained, task, rule, wanted * pretrained.config.tries, "errors")
         right, wrong = groups[True, rule], groups[False, rule] = list[Prompt](), list[Prompt]()
         for start in range(0, len(drawn), wanted):
             if min(len(right), len(wrong)) < wanted:
                 some = drawn[start : start + wanted]
-                for prompt, correct in zip(some, subject.grade(some)[0], strict=True):
+                for prompt, correct in zip(some, pretrained.grade(some)[0], strict=True):
                     (right if correct else wrong).append(prompt)
     count = min(wanted, *map(len, groups.values()))
     if count < 2:
@@ -136,7 +138,7 @@ def errors(subject: Subject, task: Identity, kinds: Kinds) -> Outcome:
     chosen = {kind: heads.chosen for kind, heads in kinds.items()}
     for correct in (True, False):
         prompts = groups[correct, 0][:count] + groups[correct, 1][:count]
-        for (kind, _), vectors in _vectors(subject, prompts, chosen, ["outputs"]).items():
+        for (kind, _), vectors in _vectors(pretrained, prompts, chosen, ["outputs"]).items():
             rules = np.repeat([[0] * vectors.shape[2], [1] * vectors.shape[2]], count, axis=0)
             shown = {"kind": kind, "heads": kinds[kind].label}
             shown["prompts"] = "correct" if correct else "wrong"
@@ -164,10 +166,10 @@ def decode_linearly(features: np.ndarray, labels: np.ndarray, part: np.ndarray) 
     return max(map(fitted, _PENALTIES), key=lambda right: right[part == 1].sum())[part == 2]
 
 
-def decoder(subject: Subject, task: Identity, kinds: Kinds) -> Outcome:
+def decoder(pretrained: PretrainedModel, task: Identity, kinds: Kinds) -> Outcome:
     """No token occurs in two of the three splits. Random heads are the control."""
-    count, rng = subject.config.decoder.prompts, subject.rng("decoder")
-    pools = np.array_split(rng.permutation(len(subject.lexicon.pool)), 3)
+    count, rng = pretrained.config.decoder.prompts, pretrained.rng("decoder")
+    pools = np.array_split(rng.permutation(len(pretrained.lexicon.pool)), 3)
     sizes = (count * 2 // 5, count // 5, count - count * 2 // 5 - count // 5)
     rows = []
     for rule, part in itertools.product((0, 1), range(3)):
@@ -188,7 +190,7 @@ def decoder(subject: Subject, task: Identity, kinds: Kinds) -> Outcome:
             heads.scores.shape
         )
     lines = []
-    for (name, _), vectors in _vectors(subject, prompts, chosen, ["outputs"]).items():
+    for (name, _), vectors in _vectors(pretrained, prompts, chosen, ["outputs"]).items():
         right = decode_linearly(vectors.reshape(len(rows), -1), np.array(rules), np.array(parts))
         kind, label = (
             name.removesuffix(" control"),

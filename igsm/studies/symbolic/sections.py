@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from etils import epath
 
-from igsm.figures.patching import score_maps
+from igsm.figures.maps import score_maps
+from igsm.figures.tables import Table, grouped
 from igsm.report.blocks import Block, Gallery, Section, Text
-from igsm.report.tables import Table, grouped
 from igsm.runs.results import Line, where
 from igsm.studies.directory import Study
 from igsm.studies.page import write_study_page

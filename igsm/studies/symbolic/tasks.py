@@ -13,7 +13,7 @@ from igsm.studies.symbolic.text import Lexicon, Prompt
 from igsm.studies.symbolic.words import WORD_SETS
 
 
-class Pair(NamedTuple):
+class PromptPair(NamedTuple):
     """`swayed` is the receiver with the answer that it would give if the patch took hold."""
 
     donor: Prompt | None
@@ -21,11 +21,11 @@ class Pair(NamedTuple):
     swayed: Prompt | None
 
 
-class Task(Hashable, Protocol):
+class PromptTask(Hashable, Protocol):
     @property
     def rules(self) -> tuple[str, str]: ...
 
-    def pair(self, rng: Generator, rule: int, abstract: bool) -> Pair:
+    def pair(self, rng: Generator, rule: int, abstract: bool) -> PromptPair:
         """The donor follows `rule`. An abstract pair has the same answers by the other rule, and
         a token pair differs only in its query."""
 
@@ -64,12 +64,12 @@ class Identity:
             for rule in (0, 1)
         ]
 
-    def pair(self, rng: Generator, rule: int, abstract: bool) -> Pair:
+    def pair(self, rng: Generator, rule: int, abstract: bool) -> PromptPair:
         prompts = self.four(self.items(rng))
         donor, other_query = prompts[rule], prompts[2 + rule]
         if abstract:
-            return Pair(donor, prompts[1 - rule], _answering(prompts[1 - rule], other_query))
-        return Pair(donor, other_query, _answering(other_query, donor))
+            return PromptPair(donor, prompts[1 - rule], _answering(prompts[1 - rule], other_query))
+        return PromptPair(donor, other_query, _answering(other_query, donor))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,16 +88,16 @@ class LetterStrings:
         marked = range(2, len(parts) - 4, 4)
         return self.lexicon.prompt(parts[:-3], marked, parts[-3] + parts[-2], ending="]")
 
-    def pair(self, rng: Generator, rule: int, abstract: bool) -> Pair:
+    def pair(self, rng: Generator, rule: int, abstract: bool) -> PromptPair:
         *examples, query, other = rng.choice(np.arange(1, 22), 4, replace=False).tolist()
         donor = self._prompt([*examples, query], rule)
         if abstract:
             # The receiver's query under the donor's rule is about the neighbouring four.
             receiver = self._prompt([*examples, query], 1 - rule)
             by_donors_rule = self._prompt([*examples, query + (-1 if rule else 1)], rule)
-            return Pair(donor, receiver, _answering(receiver, by_donors_rule))
+            return PromptPair(donor, receiver, _answering(receiver, by_donors_rule))
         receiver = self._prompt([*examples, other], rule)
-        return Pair(donor, receiver, _answering(receiver, donor))
+        return PromptPair(donor, receiver, _answering(receiver, donor))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Words:
         made = self.lexicon.prompt(parts[:-2], range(1, len(parts) - 3, 3), f" {sets[-1][answer]}")
         return made if made and len(made.answer) == 1 else None
 
-    def pair(self, rng: Generator, rule: int, abstract: bool) -> Pair:
+    def pair(self, rng: Generator, rule: int, abstract: bool) -> PromptPair:
         chosen = [WORD_SETS[index] for index in rng.choice(len(WORD_SETS), 4, replace=False)]
         *examples, query, other = [
             each if rng.random() < 0.5 else each[2:] + each[:2] for each in chosen
@@ -120,6 +120,6 @@ class Words:
         donor = self._prompt([*examples, query], rule)
         if abstract:
             receiver = self._prompt([*examples, query], 1 - rule)
-            return Pair(donor, receiver, self._prompt([*examples, query], 1 - rule, 3 - rule))
+            return PromptPair(donor, receiver, self._prompt([*examples, query], 1 - rule, 3 - rule))
         receiver = self._prompt([*examples, other], rule)
-        return Pair(donor, receiver, _answering(receiver, donor))
+        return PromptPair(donor, receiver, _answering(receiver, donor))

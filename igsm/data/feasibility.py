@@ -1,0 +1,35 @@
+"""Drawing from the host: in chunks of one shape, and only from sets that can be drawn from."""
+
+import functools
+
+import numpy as np
+
+from igsm.data.graphs.problems import Problems, draw_problems, find_cores
+from igsm.data.settings import ProblemSet
+from igsm.data.source import Capacity, Source
+
+CHUNK = 1024
+_TRIAL_ROUNDS = 1000
+
+
+def draw_chunk(source: Source, indices: np.ndarray) -> Problems:
+    problems = draw_problems(source, indices)
+    if not np.all(problems.found):
+        raise RuntimeError("the generator ran out of attempts; raise max_ip or lower op")
+    return problems
+
+
+@functools.cache
+def check_reach(problems: ProblemSet, capacity: Capacity | None = None) -> None:
+    """Refuses a set with an `op` that takes over about 10,000 tries a problem.
+
+    Whether an `op` can be reached has no closed form, so this tries to draw some of each.
+    """
+    source = Source.create(problems, seed=0, stream="reach", capacity=capacity)
+    lanes = np.arange(CHUNK, dtype=np.int32)
+    ops = problems.max_op - lanes % (1 if problems.exact_op else problems.max_op)
+    trial = find_cores(source, lanes.astype(np.uint32), 0 * lanes, ops, np.int32(_TRIAL_ROUNDS))
+    found = np.asarray(trial[-1])
+    for op in np.unique(ops):
+        if found[ops == op].mean() < 0.1:
+            raise problems.out_of_reach(op)

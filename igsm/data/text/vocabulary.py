@@ -1,0 +1,106 @@
+"""A world's tokens: compact ids, and the way between them and text."""
+
+import functools
+import json
+import re
+from collections.abc import Iterable
+from importlib import resources
+
+import numpy as np
+
+from igsm.data.integers.concatenation import Table
+from igsm.data.settings import World
+from igsm.data.text.direct import with_letters, without_letters
+from igsm.data.text.phrasebook import phrasebook
+from igsm.data.text.terse import IMPLIED, with_implied_words
+from igsm.data.text.wording import MARKERS, WORD, Phrase
+from igsm.errors import UserError
+
+# With one token a parameter, a question is "How many", the parameter, and "have?".
+_QUESTION_AS_READ = re.compile(r"How many ([^?.]+?) does ([^?.]+?) have\?")
+_QUESTION_AS_TOKENS = re.compile(r"How many ([^?.']+)'s ([^?.']+?) have\?")
+
+
+def _gpt2_table() -> dict:
+    return json.loads(resources.files("igsm.data.text").joinpath("gpt2.json").read_bytes())
+
+
+def _units(text: str, scheme: str) -> list[str]:
+    """Splits a piece into the stretches of text that are looked up whole."""
+    if scheme in ("gpt2", "word"):
+        return re.findall(WORD, text)
+    return [part for part in (re.split("('s)", text) if scheme == "name" else [text]) if part]
+
+
+class Vocabulary:
+    """`tokens[id]` is each token's text. With GPT-2's tokens, `gpt2_ids[id]` is its id there."""
+
+    def __init__(self, world: World) -> None:
+        self._whole_parameters = world.whole_parameters
+        self._direct = world.tokens == "direct"
+        self._terse = self._direct or world.tokens == "terse"
+        pieces = [_units(text, world.tokens) for text in phrasebook(world).texts]
+        units = list(dict.fromkeys(unit for piece in pieces for unit in piece))
+        self.gpt2_ids: np.ndarray | None = None
+        if world.tokens == "gpt2":
+            table = _gpt2_table()
+            ids = table["ids"] | {marker.value: id_ for marker, id_ in MARKERS.items()}
+            parts = {unit: table["words"].get(unit, [unit]) for unit in units}
+            self.tokens = sorted(
+                {part for unit in units for part in parts[unit]}, key=ids.__getitem__
+            )
+            self.gpt2_ids = np.array([ids[token] for token in self.tokens])
+        else:
+            parts = {unit: [] if self._terse and unit in IMPLIED else [unit] for unit in units}
+            self.tokens = [unit for unit in units if parts[unit]]
+        self._ids = compact = {token: index for index, token in enumerate(self.tokens)}
+        self.unit_ids = {unit: [compact[part] for part in parts[unit]] for unit in units}
+        self._longest_unit = max(len(re.findall(WORD, unit)) for unit in units)
+        self.table = Table.of(
+            [[i for unit in piece for i in self.unit_ids[unit]] for piece in pieces]
+        )
+        self.size = len(self.tokens)
+        self.end = self.id(Phrase.END)
+
+    def id(self, phrase: Phrase) -> int:
+        """The id of a phrase that is one token: a marker, or the full stop."""
+        (token,) = self.unit_ids[phrase.value]
+        return token
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text, with markers as `<problem>`, `<solution>`, `<answer>` and `<end>`."""
+        tokens: Iterable[str] = map(self.tokens.__getitem__, ids)
+        tokens = with_letters(tokens) if self._direct else tokens
+        text = "".join(with_implied_words(tokens) if self._terse else tokens)
+        if self._whole_parameters:
+            return _QUESTION_AS_TOKENS.sub(r"How many \2 does \1 have?", text)
+        return text
+
+    def encode(self, text: str) -> list[int]:
+        """The inverse of `decode`. Every word needs its space in front, the first one too."""
+        if self._whole_parameters:
+            text = _QUESTION_AS_READ.sub(r"How many \2's \1 have?", text)
+        words = re.findall(WORD, text)
+        ids: list[int] = []
+        start = 0
+        while start < len(words):
+            for end in range(min(len(words), start + self._longest_unit), start, -1):
+                if (unit := "".join(words[start:end])) in self.unit_ids:
+                    break
+            else:
+                raise UserError(self._unknown(words[start : start + self._longest_unit]))
+            ids += self.unit_ids[unit]
+            start = end
+        if self._direct:
+            return [self._ids[token] for token in without_letters(self.tokens[i] for i in ids)]
+        return ids
+
+    def _unknown(self, words: list[str]) -> str:
+        known = {word for unit in self.unit_ids for word in re.findall(WORD, unit)}
+        culprit = next((word for word in words if word not in known), "".join(words))
+        return f"{culprit.strip()!r} is not in the model's vocabulary; use the words of its world"
+
+
+@functools.cache
+def vocabulary(world: World) -> Vocabulary:
+    return Vocabulary(world)

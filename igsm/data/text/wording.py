@@ -1,0 +1,76 @@
+"""Every fixed phrase of the problems, and the names of the world."""
+
+import enum
+import functools
+import json
+import string
+from importlib import resources
+
+from igsm.data.settings import World
+
+
+class Phrase(enum.StrEnum):
+    NOTHING = ""
+    # Markers are single tokens: GPT-2's 222, 223, 224 and 50256, and three for the probes.
+    PROBLEM = "<problem>"
+    SOLUTION = "<solution>"
+    ANSWER = "<answer>"
+    END = "<end>"
+    PROBE_START = "<start>"
+    PROBE_MID = "<mid>"
+    PROBE_END = "<probe>"
+
+    STATE = " The number of each"
+    EQUALS = " equals"
+    FURTHER = ", each"
+    FINAL = " and each"
+    FULL_STOP = "."
+    POSSESSIVE = "'s"
+    HOW_MANY = " How many"
+    DOES = " does"
+    HAVE = " have?"
+    DEFINE = " Define"
+    AS = " as"
+    THEN = ";"
+    SO = "; so"
+    IS = " ="
+    PLUS = " +"
+    MINUS = " -"
+    TIMES = " *"
+    BACK = " BACK."
+
+
+MARKERS = {
+    Phrase.PROBLEM: 222,
+    Phrase.SOLUTION: 223,
+    Phrase.ANSWER: 224,
+    Phrase.PROBE_START: 225,
+    Phrase.PROBE_MID: 226,
+    Phrase.PROBE_END: 227,
+    Phrase.END: 50256,
+}
+# What stands before a sentence's first input, by its joint and then by how the inputs combine.
+LEAD_INS = [
+    f"{joint}{combination} each"
+    for joint in ("", " more than", " times as much as")
+    for combination in ("", " the sum of", " the difference of")
+]
+LETTERS = [f" {letter}" for letter in string.ascii_letters]
+WORD = r"<[a-z]+>|'s| ?\w+| ?\S"  # where GPT-2 splits this language before it merges bytes
+
+
+@functools.cache
+def hierarchies(world: World) -> list[dict[str, list[str]]]:
+    """Each hierarchy's categories, top first, with their items."""
+    stored = json.loads(resources.files("igsm.data.text").joinpath("names.json").read_bytes())
+    return [
+        {
+            category: [name for group in groups for name in group][: world.category_size]
+            for category, groups in hierarchy.items()
+        }
+        for hierarchy in stored[: world.hierarchies]
+    ]
+
+
+def categories(world: World) -> list[tuple[str, list[str]]]:
+    return [entry for hierarchy in hierarchies(world) for entry in hierarchy.items()]

@@ -1,0 +1,99 @@
+"""The checkpoint under study, with what every task needs to study it."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+from etils import epath
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from igsm.data import ProblemSet
+from igsm.data.records import Chunk, Record, chunks, records_of
+from igsm.data.source import Capacity
+from igsm.evaluation.decoding import Decoder
+from igsm.evaluation.memory import rows_to_decode
+from igsm.evaluation.sets import plain_set
+from igsm.evaluation.solving import Solution, Solver
+from igsm.runs.hardware import Hardware, hardware_of
+from igsm.runs.mesh import replicated
+from igsm.runs.run import Checkpoint, Run
+from models import Transformer
+
+logger = logging.getLogger(__name__)
+
+
+def shared_capacity(config: ConfigDict, problems: ProblemSet) -> Capacity:
+    """One that serves all of a config's sets, so that the generator compiles once."""
+    ops = (*config.eval.ops, *config.probe.ops, *config.probe.layer_ops, config.data.max_op)
+    capacity = Capacity.covering(problems)
+    op = max(capacity.op, Capacity.rounded(max(ops)))
+    return dataclasses.replace(capacity, op=op, solution=max(op, capacity.solution))
+
+
+def draw(
+    config: ConfigDict, problems: ProblemSet, count: int, stream: str = "problems", start: int = 0
+) -> Iterator[Chunk]:
+    """In the default stream, these are the problems of `igsm generate --seed EVAL_SEED`."""
+    capacity = shared_capacity(config, problems)
+    return chunks(problems, count, config.eval.seed, start, stream, capacity)
+
+
+def solver(
+    config: ConfigDict, model: Transformer, mesh: Mesh, decoder: Decoder, rows_per_device: int
+) -> Solver:
+    world, settings = plain_set(config).world, config.eval
+    # Gathered once here, and not for every batch.
+    whole = jax.device_put(model, replicated(mesh))
+    return Solver(whole, mesh, world, settings.context, rows_per_device, decoder, settings.seed)
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluatedModel:
+    run: Run
+    config: ConfigDict  # the run's, with the evaluation's overrides
+    mesh: Mesh
+    checkpoint: Checkpoint
+    own_probes: Sequence[Any] = ()  # the caller's, in place of those of `probe.names`
+    recompute: bool = False  # stored results and probes are not reused
+    refitted: set[str] = dataclasses.field(default_factory=set)  # with `recompute`, so far
+
+    @property
+    def model(self) -> Transformer:
+        return self.checkpoint.model
+
+    @functools.cached_property
+    def untrained(self) -> Transformer:
+        """The run's random first weights, as a control."""
+        return self.run.untrained_model(self.mesh)
+
+    @property
+    def folder(self) -> epath.Path:
+        return self.run.path / "eval" / str(self.checkpoint.step)
+
+    @functools.cached_property
+    def hardware(self) -> Hardware:
+        return hardware_of(self.config, self.mesh)
+
+    def records(self, problems: ProblemSet) -> Iterator[Record]:
+        """The set's first `eval.problems` problems, as `igsm generate --labels` gives them."""
+        for chunk in draw(self.config, problems, self.config.eval.problems):
+            yield from records_of(problems.world, chunk, labels=True)
+
+    def solutions(self, problems: ProblemSet, decoder: str = "greedy") -> Iterator[Solution]:
+        """What the model writes for the same problems, and the verdict on it."""
+        settings = self.config.eval
+        solving = self.solver(Decoder(decoder, settings.temperature, settings.beams))
+        for _, solutions in solving.solve_chunks(draw(self.config, problems, settings.problems)):
+            yield from solutions
+
+    def solver(self, decoder: Decoder = Decoder()) -> Solver:  # noqa: B008 - frozen
+        """For sets of `eval.problems`, with as many rows as fit."""
+        settings = self.config.eval
+        rows = rows_to_decode(self.config, self.hardware, decoder, settings.problems)
+        if rows < min(settings.rows_per_device, settings.problems / self.mesh.size):
+            logger.info("Memory: %s decoding takes %d problem(s) a device", decoder.name, rows)
+        return solver(self.config, self.model, self.mesh, decoder, rows)

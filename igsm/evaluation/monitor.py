@@ -1,0 +1,31 @@
+"""Accuracy during training, every `train.eval_every` steps."""
+
+from collections.abc import Callable
+
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from igsm.evaluation.decoding import Decoder
+from igsm.evaluation.evaluated import draw, solver
+from igsm.evaluation.memory import rows_to_decode
+from igsm.evaluation.sets import plain_set
+from igsm.runs.hardware import Hardware
+from models import Transformer
+
+
+def monitor_rows(config: ConfigDict, hardware: Hardware, held: float) -> int:
+    """For `monitor`, while the trainer keeps `held` bytes on each device."""
+    return rows_to_decode(config, hardware, Decoder(), config.eval.monitor_problems, held)
+
+
+def monitor(config: ConfigDict, mesh: Mesh, rows: int) -> Callable[[Transformer], dict[str, float]]:
+    """For the trainer: greedy accuracy on a few fresh problems of the training distribution."""
+    count = config.eval.monitor_problems
+
+    def measure(model: Transformer) -> dict[str, float]:
+        drawn = draw(config, plain_set(config), count, stream="monitor")
+        solved = solver(config, model, mesh, Decoder(), rows).solve_chunks(drawn)
+        right = sum(each.verdict.correct for _, solutions in solved for each in solutions)
+        return {"accuracy": right / count}
+
+    return measure

@@ -1,0 +1,56 @@
+"""Result lines as tables, for the terminal and for the page."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from igsm.runs.results import Line
+
+STAMPS = ("step", "cell", "checkpoint", "settings", "task", "made_with")
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    labels: int  # so many columns are set left, and the others right
+    note: str = ""
+
+    def text(self) -> str:
+        texts = [list(map(str, row)) for row in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+        lines = (
+            "  ".join(
+                text.ljust(width) if column < self.labels else text.rjust(width)
+                for column, (text, width) in enumerate(zip(row, widths, strict=True))
+            )
+            for row in texts
+        )
+        return "\n".join(filter(None, [self.title, *lines, self.note]))
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.1f}"
+
+
+def grouped(lines: Iterable[Line], *keys: str) -> dict[tuple, list[Line]]:
+    groups: dict[tuple, list[Line]] = {}
+    for line in lines:
+        groups.setdefault(tuple(line.get(key, "") for key in keys), []).append(line)
+    return groups
+
+
+def interval_text(line: Line) -> str:
+    return "-".join(map(percent, line.get("interval", [None])))
+
+
+def plain_table(lines: Sequence[Line]) -> Table:
+    """Of lines whose meaning is not known: a column for each of their keys."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list):
+            return " to ".join(map(text, value)) if len(value) == 2 else ", ".join(map(text, value))
+        return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+    keys = list(dict.fromkeys(key for line in lines for key in line if key not in STAMPS))
+    rows = [[text(line.get(key)) for key in keys] for line in lines]
+    return Table(lines[0]["cell"].partition(",")[0], keys, rows, labels=3)

@@ -1,0 +1,157 @@
+"""Probes of one kind on the trained and the untrained model, ready to be tested."""
+
+import functools
+from collections.abc import Iterable, Sequence
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from igsm.data import ProblemSet
+from igsm.data.feasibility import CHUNK
+from igsm.errors import UserError
+from igsm.evaluation.evaluated import EvaluatedModel
+from igsm.probing import linear, streams, vprobe, vprobe_fitting
+from igsm.probing.definitions import Probe
+from igsm.probing.memory import problems_per_batch
+from igsm.probing.queries import Among
+from igsm.probing.samples import Samples
+from igsm.probing.scoring import Reader, Tally
+from igsm.probing.store import Store
+from igsm.requirements import require_at_least
+from igsm.runs.results import Line
+from igsm.runs.settings import depth_of
+from models import Transformer
+
+METHODS = {"v-probe": vprobe.settings, "linear": linear.settings}
+_MODELS = ("trained", "untrained")
+
+
+def check_probe_keys(config: ConfigDict) -> None:
+    """Raises UserError for a wrong key that all probes share, without touching a device."""
+    counts = ["test_samples", "samples_per_problem", "batch_size", "steps", "rank"]
+    counts += ["checkpoint_every", "linear_samples", "search_problems"]
+    require_at_least(config, {f"probe.{key}": 1 for key in counts})
+    require_at_least(
+        config, {f"probe.{key}": 0 for key in ("learning_rate", "weight_decay", "patience")}
+    )
+    if problems_per_batch(config) > CHUNK:
+        raise UserError(f"probe.batch_size must be at most {CHUNK} times samples_per_problem")
+    if not config.probe.splits:
+        raise UserError("probe.splits must name at least one")
+
+
+class Scores:
+    """A tally for each layer and probe."""
+
+    def __init__(self, group: "ProbeGroup") -> None:
+        self._group = group
+        self._tallies = {
+            (row, column): Tally(probe.classes)
+            for column, probe in enumerate(group.probes)
+            for row in range(len(group.layers))
+        }
+
+    def add(self, samples: Samples) -> None:
+        evaluated = self._group.evaluated
+        for batch in streams.batches(evaluated, samples):
+            placed = streams.on_mesh(batch, evaluated.mesh)
+            guesses = np.stack([read(placed) for read in self._group.readers])
+            for (row, column), tally in self._tallies.items():
+                tally.add(batch.labels[..., column], batch.valid, *guesses[:, row, ..., column])
+
+    def lines(self, **shown: object) -> list[Line]:
+        group, lines = self._group, []
+        for (row, column), tally in self._tallies.items():
+            probe = group.probes[column]
+            which = {"metric": probe.name, "method": group.method, "layer": group.layers[row]}
+            lines.append(which | shown | tally.line(probe.negative) | group.steps_taken(row))
+        return lines
+
+
+class ProbeGroup:
+    """Probes that share their samples. They are trained, or loaded, only when first needed."""
+
+    def __init__(
+        self, evaluated: EvaluatedModel, method: str, probes: Sequence[Probe], layers: Iterable[int]
+    ) -> None:
+        self.evaluated, self.method, self.probes, self.layers = (
+            evaluated,
+            method,
+            probes,
+            list(layers),
+        )
+        self.name = " ".join([method, *(probe.name for probe in probes)])
+        self.companions = [self]  # their V-probes are fitted together, to keep all devices busy
+        self._training = METHODS[method](evaluated.config)
+        self._training |= {"method": method, **streams.identity(evaluated.config, probes)}
+        self.settings = self._training | {"search": evaluated.config.probe.search_problems}
+
+    @functools.cached_property
+    def readers(self) -> list[Reader]:
+        """On the trained model, and on the untrained one."""
+        evaluated, readers = self.evaluated, []
+        for kind, model in zip(
+            _MODELS, (evaluated.checkpoint.model, evaluated.untrained), strict=True
+        ):
+            if self.method == "linear":
+                store = self._store(model=kind)
+                readers.append(linear.reader(evaluated, model, self.probes, self.layers, store))
+            else:
+                readers.append(functools.partial(self._read_v_probes, model, self._fitted[kind]))
+        return readers
+
+    def steps_taken(self, row: int) -> Line:
+        """For the line of `layers[row]`, where its V-probes could stop early."""
+        if "patience" not in self._training:
+            return {}
+        trained, untrained = (self._fitted[kind][row].done for kind in _MODELS)
+        return {"steps": trained, "untrained_steps": untrained}
+
+    def _store(self, **which: object) -> Store:
+        return Store(self.evaluated, self._training | which)
+
+    def _jobs(self) -> list[vprobe_fitting.Job]:
+        """Each layer of each model has its own head and embedding update."""
+        (probe,) = self.probes
+        return [
+            vprobe_fitting.Job(
+                probe, layer, kind == "trained", self._store(model=kind, layer=layer)
+            )
+            for kind in _MODELS
+            for layer in self.layers
+        ]
+
+    @functools.cached_property
+    def _fitted(self) -> dict[str, list[vprobe_fitting.Fitting]]:
+        others = [job for group in self.companions if group is not self for job in group._jobs()]
+        fittings, count = (
+            vprobe_fitting.fit(self.evaluated, self._jobs() + others),
+            len(self.layers),
+        )
+        return {"trained": fittings[:count], "untrained": fittings[count : 2 * count]}
+
+    def _read_v_probes(
+        self, model: Transformer, fittings: Sequence[vprobe_fitting.Fitting], batch: Samples
+    ) -> np.ndarray:
+        guesses = [
+            vprobe.predict(each.learner.weights, model, batch, each.job.layer, self.evaluated.mesh)
+            for each in fittings
+        ]
+        return np.stack(jax.device_get(guesses))[..., None]
+
+    def test(self, problems: ProblemSet, among: Among, count: int) -> list[Line]:
+        config, scores = self.evaluated.config, Scores(self)
+        for chunk, drawn in streams.test_labels(config, self.probes, problems, among, count):
+            scores.add(streams.samples_of(config, self.probes[0], chunk, drawn))
+        return scores.lines(**{key: value for key, value in among._asdict().items() if value})
+
+
+def last_layer_groups(evaluated: EvaluatedModel, probes: Iterable[Probe]) -> list[ProbeGroup]:
+    """A V-probe for each."""
+    groups = [
+        ProbeGroup(evaluated, "v-probe", [probe], [depth_of(evaluated.config)]) for probe in probes
+    ]
+    for group in groups:
+        group.companions = groups
+    return groups

@@ -1,0 +1,200 @@
+"""`igsm report --by KEY`: compares runs that differ only in one config key and the seed."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from igsm.errors import UserError
+from igsm.figures.axes import as_accuracy, grid_of_plots
+from igsm.figures.tables import Table
+from igsm.report import tidy
+from igsm.report.blocks import Block, Gallery, Section, Text
+from igsm.report.drawing import MARKERS, means_and_seeds
+from igsm.report.figures import mean_and_spread
+from igsm.report.groups import RATE_KEYS, Group, Score, SplitScores, split_scores
+from igsm.report.models import SHAPE_KEYS, Model, Shape
+from igsm.report.paired import Comparison, Difference, Grader
+from igsm.report.sections import HOW_TO_READ, differences_table
+from igsm.runs.config import differences, flatten, matters, require_key
+from ml_collections_configs import base
+
+_SAME_EVALUATION = ("count", "seed", "context", "temperature", "beams")
+
+
+class Variant(NamedTuple):
+    """The runs that differ in nothing but the seed."""
+
+    key: str
+    group: Group
+    shape: Shape
+
+    @property
+    def models(self) -> list[Model]:
+        return [model for model in self.group.models if model.shape == self.shape]
+
+    @property
+    def value(self) -> Any:
+        return self.models[0].run.config[self.key]
+
+    @property
+    def name(self) -> str:
+        return f"{self.key}={self.value}" if self.value not in ("", ()) else f"no {self.key}"
+
+    def scores_on(self, split: str) -> SplitScores:
+        return SplitScores(self.group, split)
+
+    def other_differences(self, other: "Variant") -> list[str]:
+        """The keys, besides ours and the seed, that set the two apart."""
+        allowed = ("seed", self.key, *(RATE_KEYS if self.key in SHAPE_KEYS else ()))
+        changes = differences(self.models[0].run.config, other.models[0].run.config)
+        return [key for key in changes if key not in allowed]
+
+
+def check_key(key: str) -> None:
+    require_key(key, flatten(base.get_config()))
+    if key == "seed" or not matters(key):
+        why = (
+            "every comparison is over seeds"
+            if key == "seed"
+            else "it changes nothing that is learnt"
+        )
+        raise UserError(f"runs cannot be compared by {key}, since {why}")
+
+
+def section(key: str, groups: Sequence[Group], gallery: Gallery, rows: list[tidy.Row]) -> Section:
+    """It adds the paired differences to `rows`."""
+    variants = [Variant(key, group, shape) for group in groups for shape in group.shapes]
+    families, grader = _families(variants), Grader()
+    blocks: list[Block | None] = []
+    for number, family in enumerate(families, 1):
+        runs = ", ".join(model.name for variant in family for model in variant.models)
+        own: list[Block | None] = [Text(f"Of the runs {runs}.")]
+        for rate in RATE_KEYS:
+            rates = {each.name: each.models[0].run.config[rate] for each in family}
+            if rate != key and len(set(rates.values())) > 1:
+                listed = "; ".join(f"{value} for {name}" for name, value in rates.items())
+                own.append(Text(f"Each shape has its own {rate}: {listed}.", "warning"))
+        for split in dict.fromkeys(x.split for each in family for x in split_scores(each.group)):
+            own += _on_split(
+                family, split, f"setting by {key} {number} {split}", grader, gallery, rows
+            )
+        blocks.append(Section(f"Comparison {number}: {', '.join(x.name for x in family)}", own))
+    notes = [*_left_out(variants, families), *grader.notes]
+    if not families:
+        notes.insert(0, f"No two runs differ in {key} alone, so nothing is compared.")
+    warnings = [Text(note, "warning") for note in dict.fromkeys(notes)]
+    return Section(f"Does {key} matter?", [Text(HOW_TO_READ), *warnings, *blocks])
+
+
+def _families(variants: Sequence[Variant]) -> list[list[Variant]]:
+    """Those that can be compared. Each starts with the key's default, or else its least value."""
+    families: list[list[Variant]] = []
+    for variant in variants:
+        for family in families:
+            if not variant.other_differences(family[0]) and all(
+                x.value != variant.value for x in family
+            ):
+                family.append(variant)
+                break
+        else:
+            families.append([variant])
+    default = flatten(base.get_config())[variants[0].key] if variants else None
+    return [
+        sorted(family, key=lambda each: (each.value != default, each.value))
+        for family in families
+        if len(family) > 1
+    ]
+
+
+def _left_out(variants: Sequence[Variant], families: Sequence[list[Variant]]) -> Iterator[str]:
+    compared = {model for family in families for each in family for model in each.models}
+    for variant in variants:
+        if variant.models[0] not in compared:
+            names = ", ".join(model.name for model in variant.models)
+            others = [variant.other_differences(x) for x in variants if x.value != variant.value]
+            why = f"no run has another {variant.key}"
+            if nearest := min(filter(None, others), key=len, default=None):
+                why = f"the nearest with another {variant.key} also differs in {', '.join(nearest)}"
+            yield f"Left out of the comparison: {names}, since {why}."
+    for group in {id(x.group): x.group for family in families for x in family}.values():
+        yield from (f"Left out of the comparison: {why}" for why in group.left_out)
+        if waiting := [x.name for x in group.models if x in compared and x not in group.compared]:
+            yield f"Left out, with no accuracy at the latest step: {', '.join(waiting)}."
+
+
+def _on_split(
+    family: list[Variant],
+    split: str,
+    stem: str,
+    grader: Grader,
+    gallery: Gallery,
+    rows: list[tidy.Row],
+) -> list[Block | None]:
+    graded = [each for each in family if each.scores_on(split).scores(each.shape)]
+    if len(graded) < 2:
+        return [Text(f"Too few of them have an accuracy on the {split} buckets.", "warning")]
+    first, decoder = graded[0], graded[0].scores_on(split).decoder
+
+    def scores(variant: Variant, name: str) -> list[Score]:
+        return variant.scores_on(split).scores(variant.shape, set=name, decoder=decoder)
+
+    alike, found = [first], list[Difference]()
+    for variant in graded[1:]:
+        if why := _unlike(variant, first, split, decoder):
+            grader.notes.append(f"Left out of the comparison: {variant.name}, since {why}.")
+            continue
+        alike.append(variant)
+        for name in first.scores_on(split).focus:
+            sides = (scores(variant, name), scores(first, name))
+            if difference := grader.difference(Comparison(first.key, variant, first), name, *sides):
+                found.append(difference)
+                row = tidy.difference_row(variant.scores_on(split), variant.shape, difference)
+                rows.append(row | {"decoder": decoder, first.key: variant.value})
+    names = first.scores_on(split).sets
+    means = [
+        [each.name, len(each.models), each.group.step]
+        + [mean_and_spread([line["value"] for _, line in scores(each, name)]) for name in names]
+        for each in alike
+    ]
+    title = (
+        f"Strictly correct, %: mean ± standard deviation over seeds ({decoder}, {split} buckets)"
+    )
+    table = differences_table(f"Paired differences, {split} buckets", found, decoder, "variant")
+    return [
+        table._replace(note="") if found else None,
+        Table(title, ["variant", "runs", "step", *names], means, labels=1),
+        gallery.add(
+            _by_op(alike, split, decoder), stem, "Bars run from the worst seed to the best."
+        ),
+    ]
+
+
+def _unlike(variant: Variant, first: Variant, split: str, decoder: str) -> str:
+    """Why their accuracies do not measure the same, if they do not."""
+    ours, theirs = variant.group, first.group
+    both_finished = all(each.step == each.config.train.steps for each in (ours, theirs))
+    if ours.step != theirs.step and not both_finished:
+        return f"its accuracy is of step {ours.step:,}, and that of {first.name} of {theirs.step:,}"
+    found = [each.scores_on(split).scores(each.shape, decoder=decoder) for each in (variant, first)]
+    if not found[0]:
+        return f"it has no accuracy with the {decoder} decoder"
+    settings = [scores[0].line["made_with"] for scores in found]
+    if other := [key for key in _SAME_EVALUATION if settings[0].get(key) != settings[1].get(key)]:
+        return f"it was evaluated with another {' and '.join(other)} than {first.name}"
+    return ""
+
+
+def _by_op(variants: Sequence[Variant], split: str, decoder: str) -> Figure:
+    figure, (axes,) = grid_of_plots(1, inches=(4.5, 3.2))
+    for rank, variant in enumerate(variants):
+        own = variant.scores_on(split)
+        points = [(op, own.values(variant.shape, name, decoder)) for name, op in own.ops.items()]
+        style = {"color": f"C{rank % 10}", "marker": MARKERS[rank % len(MARKERS)]}
+        means_and_seeds(axes, points, label=variant.name.replace("$", r"\$"), **style)
+    axes.set_xlabel("op")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(fontsize="small")
+    as_accuracy([axes], f"strictly correct\n({decoder}, {split} buckets)")
+    return figure

@@ -1,0 +1,156 @@
+"""Result 8: `nece` by layer and by distance from the question."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from ml_collections import ConfigDict
+
+from igsm.data import ProblemSet
+from igsm.evaluation.evaluated import EvaluatedModel
+from igsm.evaluation.sets import exact_sets
+from igsm.figures.axes import grid_of_plots
+from igsm.figures.tables import Table, grouped
+from igsm.probing.definitions import paper_probes
+from igsm.probing.probe_group import METHODS, ProbeGroup, check_probe_keys
+from igsm.probing.queries import Among
+from igsm.requirements import require_among, require_at_least
+from igsm.runs.results import Line, where
+from igsm.tasks.over_training import curves_over_training, first_set
+from igsm.tasks.probing import (
+    band,
+    column,
+    probed_layers,
+    table_by_layer,
+)
+from igsm.tasks.task import Measurement, Task, Workload
+
+READ_OUT_ACCURACY = 0.9
+_MODELS = ("value", "untrained")
+
+
+def balanced(lines: Sequence[Line]) -> list[Line]:
+    """The needed parameters' lines, averaged with the graph's unneeded: always yes scores 50%."""
+    unneeded = {line["layer"]: line for line in where(lines, parameters="unneeded in graph")}
+    return [
+        line | {key: (line[key] + unneeded[line["layer"]][key]) / 2 for key in _MODELS}
+        for line in where(lines, parameters="needed")
+        if line["layer"] in unneeded
+    ]
+
+
+def read_out_layers(lines: Sequence[Line]) -> list[Line]:
+    """For each distance, the first layer whose balanced accuracy is high enough, or None."""
+    needed, results = balanced(lines), []
+    for distance in sorted({line["distance"] for line in needed}):
+        own = where(needed, distance=distance)
+        result = {"metric": "read-out layer", "method": own[0]["method"], "distance": distance}
+        for key in _MODELS:
+            reached = (line["layer"] for line in own if line[key] >= READ_OUT_ACCURACY)
+            result[key] = min(reached, default=None)
+        results.append(result | {"n": own[0]["n"]})
+    return results
+
+
+def _measure(group: ProbeGroup, problems: ProblemSet) -> list[Line]:
+    settings = group.evaluated.config.probe
+    lines = []
+    for kind in ("unneeded", "unneeded in graph", "unmentioned"):
+        lines += group.test(problems, Among(kind), settings.test_samples)
+    for distance in range(1, min(settings.max_distance, problems.max_op - 1) + 1):
+        lines += group.test(problems, Among("needed", distance), settings.per_distance)
+    lines = [line for line in lines if line["n"]]
+    return lines + read_out_layers(lines)
+
+
+def sets(config: ConfigDict) -> list[ProblemSet]:
+    return exact_sets(config, (config.data.max_op, *config.probe.layer_ops), config.probe.splits)
+
+
+def _check(config: ConfigDict) -> None:
+    check_probe_keys(config)
+    require_at_least(config, {"probe.max_distance": 1, "probe.per_distance": 1})
+    require_among(config, "probe.layer_method", METHODS)
+    probed_layers(config)
+
+
+def _measurements(evaluated: EvaluatedModel) -> Iterator[Measurement]:
+    config = evaluated.config
+    nece = paper_probes(config.data.modulus)["nece"]
+    group = ProbeGroup(evaluated, config.probe.layer_method, [nece], probed_layers(config))
+    keys = ("layers", "test_samples", "max_distance", "per_distance")
+    settings = group.settings | {key: config.probe[key] for key in keys}
+    for problems in sets(config):
+        yield Measurement(
+            group.name, problems, settings, functools.partial(_measure, group, problems)
+        )
+
+
+def _workload(config: ConfigDict) -> Workload:
+    nece = paper_probes(config.data.modulus)["nece"]
+    if config.probe.layer_method == "linear":
+        return Workload(linear_probes=[nece], reads_whole_problems=True)
+    v_probes = [(nece, layer) for layer in reversed(probed_layers(config))]
+    return Workload(v_probes=v_probes, reads_whole_problems=True)
+
+
+def _table(lines: Sequence[Line]) -> Table:
+    probed = [line for line in lines if line["metric"] == "nece"]
+    title = f"nece by layer and distance ({lines[0]['method']}), %"
+    read_outs, notes = [line for line in lines if line["metric"] == "read-out layer"], []
+    for (name, split), group in grouped(read_outs, "set", "split").items():
+        found = ", ".join(f"{line['distance']}: {line['value'] or 'none'}" for line in group)
+        notes.append(f"Read-out layer by distance ({name}, {split}): {found}")
+    table = table_by_layer(title, probed, "set", "split", "parameters", "distance")
+    return table._replace(note="\n".join(notes))
+
+
+def _plot(lines: Sequence[Line], _: ConfigDict) -> Figure:
+    """One row a set: needed parameters by distance, and beside them the unneeded by layer."""
+    lines = where(lines, metric="nece")
+    shown = list(dict.fromkeys((line["set"], line["split"]) for line in lines))
+    layers = sorted(set(column(lines, "layer")))
+    figure, plots = grid_of_plots(
+        2 * len(shown), 2, (5.5, 3.8), margin=(0, 0), sharey=True, width_ratios=(3, 2)
+    )
+    for left, right, (name, split) in zip(plots[::2], plots[1::2], shown, strict=True):
+        own = where(lines, set=name, split=split)
+        for rank, layer in enumerate(layers, 1):
+            if curve := where(own, layer=layer, parameters="needed"):
+                shade = colormaps["Blues"](0.25 + 0.75 * rank / len(layers))
+                band(left, curve, "distance", color=shade, label=f"layer {layer}")
+        if last := where(own, layer=layers[-1], parameters="needed"):
+            control = (column(last, "distance"), column(last, "untrained"))
+            left.plot(*control, "s--", color="0.5", label=f"untrained, layer {layers[-1]}")
+            left.legend(fontsize="small", ncols=1 + len(layers) // 8)
+        for kind, colour in (("unneeded in graph", "C3"), ("unmentioned", "C2")):
+            if curve := where(own, parameters=kind):
+                band(right, curve, "layer", color=colour, label=kind)
+                control = (column(curve, "layer"), column(curve, "untrained"))
+                right.plot(*control, "--", color=colour, alpha=0.6, label="  untrained")
+        left.set(xlabel="distance from the question", ylabel="nece accuracy", ylim=(-0.02, 1.02))
+        left.set_title(f"Needed parameters ({name}, {split} buckets, {own[0]['method']})")
+        right.set(xlabel="layer", title="Unneeded parameters")
+        right.legend(fontsize="small")
+    return figure
+
+
+def _plot_over_training(lines: Sequence[Line], _: ConfigDict) -> Figure | None:
+    lines, name = first_set(where(lines, metric="nece", method=lines[-1]["method"]))
+    each_step = [line for own in grouped(lines, "step").values() for line in balanced(own)]
+    label = f"nece, balanced ({lines[0]['method']})\n{name}"
+    return curves_over_training(each_step, "distance", "layer", label)
+
+
+TASK = Task(
+    "layers",
+    _measurements,
+    sets,
+    _check,
+    _table,
+    _plot,
+    _plot_over_training,
+    "Result 8. Every label on the left is true, so read it with the right, where all are false.",
+    _workload,
+)

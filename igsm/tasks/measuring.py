@@ -1,0 +1,58 @@
+"""Runs a task on a checkpoint: stores its lines and its plot, and reuses what is there."""
+
+import json
+import logging
+
+from igsm.data import DATA_VERSION
+from igsm.errors import UserError
+from igsm.evaluation.evaluated import EvaluatedModel
+from igsm.figures import save_figure
+from igsm.runs import results
+from igsm.runs.hashes import problem_values
+from igsm.runs.results import Line
+from igsm.tasks.task import Measurement, Task
+
+logger = logging.getLogger(__name__)
+
+
+def run_task(evaluated: EvaluatedModel, task: Task) -> list[Line]:
+    """All processes must call it."""
+    found = [stored(evaluated, task, each) for each in task.measurements(evaluated)]
+    results.say_what_was_reused(task.name, found)
+    lines = [line for each in found for line in each.lines]
+    if lines and task.plot and (figure := task.plot(lines, evaluated.config)):
+        save_figure(figure, evaluated.folder / f"{task.name}.png")
+    return lines
+
+
+def stored(evaluated: EvaluatedModel, task: Task, measurement: Measurement) -> results.Cached:
+    problems = measurement.problems
+    name = f"{measurement.name}, {problems.name}, {problems.split}"
+    shown = {"set": problems.name, "split": problems.split, "step": evaluated.checkpoint.step}
+    settings = {"task": task.name, "data": DATA_VERSION, "seed": evaluated.config.eval.seed}
+    settings |= {**measurement.settings, "problems": problem_values(problems)}
+    settings |= {"version": task.version} if task.version else {}
+
+    def compute() -> list[Line]:
+        logger.info("%s: %s", task.name, name)
+        lines = _as_json(task, measurement.compute())
+        return [{"metric": line["metric"], **shown, **line} for line in lines]
+
+    path = evaluated.folder / f"{task.name}.jsonl"
+    return results.cached(
+        path, name, evaluated.checkpoint.id, settings, compute, evaluated.recompute
+    )
+
+
+def _as_json(task: Task, lines: list[Line]) -> list[Line]:
+    """As they will be when read back, with NumPy's and JAX's numbers made plain."""
+    try:
+        lines = json.loads(json.dumps(lines, default=lambda array: array.tolist()))
+        if isinstance(lines, list) and all({"metric", "value"} <= line.keys() for line in lines):
+            return lines
+    except (AttributeError, TypeError):
+        pass
+    raise UserError(
+        f"the task {task.name} must give a list of dicts, each with `metric` and `value`, that "
+        "hold only numbers, text and lists"
+    )

@@ -1,0 +1,106 @@
+"""Planning alone: given part of the true solution, does the model choose a right next parameter?"""
+
+import collections
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from igsm.data import ProblemSet
+from igsm.data.graphs.labels import Facts, facts_of
+from igsm.data.records import Chunk, records_of, slot_names
+from igsm.data.text.sentences import longest_mention
+from igsm.data.text.vocabulary import vocabulary
+from igsm.data.text.wording import Phrase
+from igsm.evaluation.decoding import Decoder
+from igsm.evaluation.evaluated import EvaluatedModel, draw
+from igsm.evaluation.intervals import share_line
+from igsm.evaluation.solving import Solver
+from igsm.figures.tables import Table, interval_text, percent
+from igsm.runs.results import Line
+from igsm.tasks.task import Task, Workload
+
+_CHOSEN = re.compile(rf"{Phrase.DEFINE} (.+?){Phrase.AS}\b")
+
+
+class _Crossroads(NamedTuple):
+    """The place after some of a problem's true steps."""
+
+    prompt: np.ndarray
+    distance: int  # from the question, of the nearest right parameter
+    right: set[str]  # computable, and needed
+    computable: set[str]
+    chance: float  # of being right, for one who picks among the graph's computable parameters
+
+
+def _crossroads(solving: Solver, chunk: Chunk) -> Iterator[_Crossroads]:
+    """For each problem, a random one at each distance that it has. Far ones are rare otherwise."""
+    world, words = solving.world, vocabulary(solving.world)
+    facts: Facts = jax.device_get(facts_of(chunk.problems, world.modulus))
+    for lane, record in enumerate(records_of(world, chunk)):
+        own, names = Facts(*(field[lane] for field in facts)), slot_names(record["layers"])
+        tokens = np.r_[words.end, chunk.tokens[lane]]
+        marker = np.argmax(tokens == words.id(Phrase.SOLUTION))
+        ends = [marker, *marker + np.flatnonzero(tokens[marker:] == words.id(Phrase.FULL_STOP))]
+        places = {}
+        for step in np.random.default_rng([solving.seed, record["index"]]).permutation(
+            len(ends) - 1
+        ):
+            ready = np.asarray(own.can_next(np.asarray(step)))
+            good = ready & own.needed
+            distance = int(own.distance[good].min())
+            right, computable = (
+                {names[slot] for slot in np.flatnonzero(x).tolist()} for x in (good, ready)
+            )
+            chance = good.sum() / (ready & own.in_graph).sum()
+            places[distance] = _Crossroads(
+                tokens[: ends[step] + 1], distance, right, computable, chance
+            )
+        yield from places.values()
+
+
+def _measure(evaluated: EvaluatedModel, problems: ProblemSet) -> list[Line]:
+    solving = evaluated.solver()
+    words, by_distance = vocabulary(solving.world), collections.defaultdict(list)
+    most = len(words.encode(Phrase.DEFINE + Phrase.AS)) + longest_mention(solving.world)
+    for group in solving.together(draw(evaluated.config, problems, evaluated.config.eval.problems)):
+        places = [place for chunk in group for place in _crossroads(solving, chunk)]
+        places.sort(key=lambda place: len(place.prompt))
+        texts = solving.continued([place.prompt for place in places], most)
+        for place, text in zip(places, texts, strict=True):
+            named = _CHOSEN.match(words.decode(text[len(place.prompt) :].tolist()))
+            chosen = named[1] if named else ""
+            outcome = (chosen in place.right, chosen in place.computable, place.chance)
+            by_distance[place.distance].append(outcome)
+    lines = []
+    for distance, outcomes in sorted(by_distance.items()):
+        right, computable, chance = np.mean(outcomes, axis=0).tolist()
+        line = share_line("planning", right, len(outcomes)) | {"distance": distance}
+        lines.append(line | {"computable": computable, "chance": chance})
+    return lines
+
+
+def _table(lines: Sequence[Line]) -> Table:
+    keys, others = ["set", "split", "distance", "n"], ["computable", "chance"]
+    rows = [
+        [
+            *(x[key] for key in keys),
+            percent(x["value"]),
+            interval_text(x),
+            *(percent(x[key]) for key in others),
+        ]
+        for x in lines
+    ]
+    return Table("The next parameter, %", [*keys, "right", "95%", *others], rows, labels=2)
+
+
+TASK = Task.per_set(
+    "planning",
+    _measure,
+    settings=lambda config: {"count": config.eval.problems, "context": config.eval.context},
+    label="greedy",
+    table=_table,
+    workload=lambda config: Workload(decoders=[Decoder()]),
+)

@@ -1,0 +1,69 @@
+"""What decoding keeps of the tokens that it has read."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from models.attention import cached_attention
+from models.config import ModelConfig
+from models.context import Context
+from models.inspection import survey
+
+
+class Cache(NamedTuple):
+    """The rotated keys and the values. There is an entry for each layer in each loop."""
+
+    keys_LBHSK: jax.Array
+    values_LBHSK: jax.Array
+
+
+class CacheWithHistory(NamedTuple):
+    """For blocks that call `Context.earlier`, as Canon layers do: also each call's input.
+
+    All slots are kept, not only the last few, so that a slot can be read or written again.
+    """
+
+    keys_LBHSK: jax.Array
+    values_LBHSK: jax.Array
+    history_LBSC: tuple[jax.Array, ...]
+
+
+AnyCache = Cache | CacheWithHistory
+
+
+def empty_cache(config: ModelConfig, rows: int, slots: int) -> AnyCache:
+    shape = (config.depth, rows, config.heads, slots, config.head_dim)
+    cache = Cache(jnp.zeros(shape, config.dtype), jnp.zeros(shape, config.dtype))
+    history = tuple(
+        jnp.zeros((config.depth, rows, slots, each.shape[-1]), each.dtype)
+        for each in (() if config.is_plain else survey(config).history)
+    )
+    return CacheWithHistory(*cache, history) if history else cache
+
+
+@dataclasses.dataclass(kw_only=True)
+class CachingContext(Context):
+    """Writes these tokens into the cache, which it carries so that it is updated in place."""
+
+    slots_BT: jax.Array
+    _calls_of_earlier: int = 0
+
+    def _attend(self, q_BHTK: jax.Array, k_BHTK: jax.Array, v_BHTK: jax.Array) -> jax.Array:
+        here = (self.depth, jnp.arange(len(q_BHTK))[:, None], slice(None), self.slots_BT)
+        keys, values = (
+            old.at[here].set(new.swapaxes(1, 2), unique_indices=True)
+            for old, new in zip(self.carried[:2], (k_BHTK, v_BHTK), strict=True)
+        )
+        self.carried = self.carried._replace(keys_LBHSK=keys, values_LBHSK=values)
+        assert self.mask_BTS is not None
+        return cached_attention(q_BHTK, (keys, values), jnp.asarray(self.depth), self.mask_BTS)
+
+    def _history(self, x_BTC: jax.Array) -> tuple[jax.Array, jax.Array]:
+        history, call = list(self.carried.history_LBSC), self._calls_of_earlier
+        here = (self.depth, jnp.arange(len(x_BTC))[:, None], self.slots_BT)
+        history[call] = history[call].at[here].set(x_BTC, unique_indices=True)
+        self.carried = self.carried._replace(history_LBSC=tuple(history))
+        self._calls_of_earlier += 1
+        return history[call][self.depth], self.slots_BT
