@@ -10,6 +10,7 @@ from models.layout import by_row
 
 
 def make_norm(config: ModelConfig, rngs: nnx.Rngs) -> nnx.LayerNorm | nnx.RMSNorm:
+    # Flax's own: a gradient by hand is faster on a CPU, but would rule out `jax.jvp`.
     kind = nnx.LayerNorm if config.norm == "layer" else nnx.RMSNorm
     return kind(config.width, epsilon=config.norm_epsilon, use_fast_variance=False, rngs=rngs)
 

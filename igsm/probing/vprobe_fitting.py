@@ -122,8 +122,10 @@ class _Round:
 
     def run(self) -> None:
         settings, jobs = self._settings, [each.job for each in self._fittings]
-        names = ", ".join(dict.fromkeys(f"{job.probe.name} at layer {job.layer}" for job in jobs))
-        logger.info("Fitting %d V-probe(s): %s", len(jobs), names)
+        names = (
+            f"{x.probe.name} at layer {x.layer}{' untrained' * (not x.on_trained)}" for x in jobs
+        )
+        logger.info("Fitting V-probes: %s", ", ".join(names))
         check_every = early_stop.check_every(settings)
         periods = (self._per_lesson, settings.checkpoint_every, check_every, settings.steps)
         hidden = None if is_main_process() else True

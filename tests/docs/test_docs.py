@@ -104,7 +104,7 @@ def test_the_examples_of_a_block_a_probe_a_task_and_a_sweep(tmp_path, monkeypatc
 
 @pytest.mark.slow
 def test_the_demos_recipe_learns_to_solve_its_shortest_problems(tmp_path, one_device, capsys):
-    """The `tiny` preset, with its `direct` tokens and separate problems, for a tenth of its steps."""
+    """The `tiny` preset, with its `direct` tokens and separate problems, in 300 steps."""
     config = load_config("tiny", {"train.steps": 300, "eval.problems": 64, "eval.splits": "train"})
     assert config.data.separate_problems and config.data.tokens == "direct"
     train(config, tmp_path, mesh=one_device)

@@ -39,8 +39,8 @@ def accuracy(pretrained: PretrainedModel, shots: int) -> Outcome:
     ]
     if not all(prompts):
         raise UserError(
-            f"the tokenizer of {pretrained.config.model} spells no prompt a^b^a as one token an item "
-            "and one a separator; choose another model"
+            f"the tokenizer of {pretrained.config.model} spells no prompt a^b^a as one token "
+            "an item and one a separator; choose another model"
         )
     graded, lines = [pretrained.grade(each) for each in prompts], []
     for index, metric in enumerate(("accuracy", "next token accuracy")):
