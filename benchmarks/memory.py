@@ -7,6 +7,7 @@ A plan must never be under the compiler's figure, and on an accelerator that of 
 """
 
 import argparse
+import pathlib
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -36,6 +37,12 @@ from models.attention import choose_kernel
 
 _KINDS = {"cuda": "h100", "tpu": "v5e"}
 _SHAPES = {"default": (12, 12), "smallest": (16, 10), "widest": (4, 30), "deepest": (20, 13)}
+_OPTIONS = {
+    "model.remat": True,
+    "model.loops": 2,
+    "model.canon": True,
+    "model.block": f"{pathlib.Path(__file__).parents[1]}/examples/gated_block.py:GatedBlock",
+}
 _MOST_OVER = 1.2
 _PROBED_WIDTHS = (384, 896)
 
@@ -106,7 +113,9 @@ def _cases(platform: str, shape: str) -> Iterator[Case]:
         yield _training(*setting("hard", 8))
     if shape == "default":
         yield _generator(*setting("med"))
-        yield _training(*setting("med", 1, **{"model.remat": True}))._replace(is_tight=False)
+        for key, value in _OPTIONS.items():
+            case = _training(*setting("med", 1, **{key: value}))
+            yield case._replace(work=f"{key}, {case.work}", is_tight=False)
     if shape != "smallest":
         yield _decoding(*setting("med"), Decoder("greedy"))
         yield _decoding(*setting("med"), Decoder("beam"))
