@@ -18,7 +18,7 @@ class GatedBlock(Block):
         self.look_back = nnx.Param(jnp.zeros(config.kv_width))
 
     def attention(self, normed_BTD: jax.Array, context: Context) -> jax.Array:
-        q, k, v = self.query(normed_BTD), self.key(normed_BTD), self.value(normed_BTD)
+        q, k, v = (self.through(part, normed_BTD, context) for part in ("query", "key", "value"))
         # Other tokens are reached through the context alone, which knows of caches and masks.
         (previous,) = context.earlier(k, count=1)
         share = jax.nn.sigmoid(self.look_back[...])

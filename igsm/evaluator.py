@@ -8,7 +8,7 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from igsm.data.feasibility import check_reach
+from igsm.data.feasibility import check_feasible
 from igsm.errors import UserError
 from igsm.evaluation.evaluated import EvaluatedModel, shared_capacity
 from igsm.evaluation.memory import rows_to_decode
@@ -17,7 +17,6 @@ from igsm.figures import save_figure
 from igsm.probing import Probe
 from igsm.probing.memory import rows_to_read, split_for_fitting
 from igsm.probing.streams import widest_row
-from igsm.runs.blocks import require_trust
 from igsm.runs.config import flatten, with_overrides
 from igsm.runs.hardware import Hardware, hardware_of
 from igsm.runs.mesh import make_mesh
@@ -25,6 +24,7 @@ from igsm.runs.results import Line
 from igsm.runs.run import Run
 from igsm.runs.runtime import on_main
 from igsm.runs.settings import LEARNED_POSITIONS, require_positions
+from igsm.runs.user_block import require_trust
 from igsm.tasks import BUILT_IN, Task, find_tasks
 from igsm.tasks.measuring import run_task
 from ml_collections_configs import base
@@ -149,7 +149,7 @@ def check_sets(config: ConfigDict, tasks: Sequence[Task]) -> None:
     """Raises UserError for a set that the generator cannot draw from."""
     for problems in dict.fromkeys(each for task in tasks for each in task.sets(config)):
         try:
-            check_reach(problems, shared_capacity(config, problems))
+            check_feasible(problems, shared_capacity(config, problems))
         except UserError as error:
             raise UserError(f"{error} in eval.ops, probe.ops or their like") from None
 

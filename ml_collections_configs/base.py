@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from models import ModelConfig
+from igsm.runs import model_options
 
 
 def get_config() -> ConfigDict:
@@ -31,7 +31,7 @@ def get_config() -> ConfigDict:
                 "tokens": "gpt2",  # or "word", "name", "parameter", "terse", "direct"
             },
             # ModelConfig lists and explains these. Its None has no form as a config value.
-            "model": ModelConfig.defaults()
+            "model": model_options.DEFAULTS
             | {"dtype": "bfloat16", "rotary_stretch": (), "block": ""},
             # igsm fills these in from `model.block`: its file's text, and its counts of weights.
             "code": {"source": "", "weights": ()},
@@ -80,7 +80,7 @@ def get_config() -> ConfigDict:
                 "names": ("nece", "dep", "known", "value", "can_next", "nece_next"),
                 "ops": (20, 21, 22, 23),  # besides op<=max_op and op=max_op
                 "splits": ("test",),
-                "test_samples": 4_096,  # at least, in each cell
+                "test_samples": 4_096,  # at least, for each figure
                 "samples_per_problem": 10,
                 "markers": True,  # False: no <start> and <probe>; read at the parameter itself
                 "batch_size": 256,  # samples

@@ -72,23 +72,23 @@ class Block(nnx.Module):
             )
 
     def __call__(self, x_BTD: jax.Array, context: Context) -> jax.Array:
-        attended = self.attention(self._through("attention_norm", x_BTD, context), context)
+        attended = self.attention(self.through("attention_norm", x_BTD, context), context)
         x_BTD = by_row(x_BTD + context.dropout(attended, 0))
-        computed = self.mlp(self._through("mlp_norm", x_BTD, context), context)
+        computed = self.mlp(self.through("mlp_norm", x_BTD, context), context)
         return by_row(x_BTD + context.dropout(computed, 1))
 
     def attention(self, normed_BTD: jax.Array, context: Context) -> jax.Array:
-        q, k, v = (self._through(part, normed_BTD, context) for part in ("query", "key", "value"))
+        q, k, v = (self.through(part, normed_BTD, context) for part in ("query", "key", "value"))
         return self.attention_out(context.attend(context.rotate(q), context.rotate(k), v))
 
     def mlp(self, normed_BTD: jax.Array, context: Context) -> jax.Array:
-        hidden = self._through("mlp_in", normed_BTD, context)
+        hidden = self.through("mlp_in", normed_BTD, context)
         if self.config.mlp == "swiglu":
-            gate = self._through("mlp_gate", normed_BTD, context)
+            gate = self.through("mlp_gate", normed_BTD, context)
             return self.mlp_out(jax.nn.silu(gate) * hidden)
         return self.mlp_out(jax.nn.gelu(hidden, approximate=True))
 
-    def _through(self, part: str, x_BTD: jax.Array, context: Context) -> jax.Array:
+    def through(self, part: str, x_BTD: jax.Array, context: Context) -> jax.Array:
         """That norm or linear layer, and then its Canon layer if the model has them."""
         y_BTC = by_row(getattr(self, part)(x_BTD))
         return self.canons[part](y_BTC, context) if self.config.canon else y_BTC

@@ -12,16 +12,18 @@ from typing import Any, NamedTuple
 CANON_TAPS = 4  # this token, and the three before it
 
 
-class Role(enum.Enum):
-    """What an option decides. One that names no role is part of the architecture."""
+class Decides(enum.Enum):
+    """What an option decides. One that does not say is part of the architecture."""
 
     ARCHITECTURE = enum.auto()  # what the weights mean
     TRAINING = enum.auto()  # how they are started or learned
     SPEED = enum.auto()  # nothing but time, memory and rounding
 
 
-def _option(default: Any, role: Role = Role.ARCHITECTURE, among: tuple[str, ...] = ()) -> Any:
-    return dataclasses.field(default=default, metadata={"role": role, "among": among})
+def _option(
+    default: Any, decides: Decides = Decides.ARCHITECTURE, among: tuple[str, ...] = ()
+) -> Any:
+    return dataclasses.field(default=default, metadata={"decides": decides, "among": among})
 
 
 def precision_of(dtype: Any) -> str | None:
@@ -58,21 +60,23 @@ class ModelConfig:
     head_dim: int = 64
     mlp_dim: int = 0  # 0 is four times the width; `hidden` is the width in effect
     rotary_base: float = 10_000.0
-    init_std: float = _option(0.02, Role.TRAINING)  # of the blocks' first weights
-    embedding_std: float = _option(0.02, Role.TRAINING)
-    dropout: float = _option(0.0, Role.TRAINING)  # on the embeddings and each block's two outputs
+    init_std: float = _option(0.02, Decides.TRAINING)  # of the blocks' first weights
+    embedding_std: float = _option(0.02, Decides.TRAINING)
+    dropout: float = _option(
+        0.0, Decides.TRAINING
+    )  # on the embeddings and each block's two outputs
     # Of matrix products. Weights and the residual stream are float32.
-    dtype: str = _option("float32", Role.TRAINING, ("float32", "bfloat16"))
-    remat: bool = _option(False, Role.SPEED)  # recompute each block in the backward pass
-    unroll: bool = _option(False, Role.SPEED)  # no scan over layers: faster on a CPU
+    dtype: str = _option("float32", Decides.TRAINING, ("float32", "bfloat16"))
+    remat: bool = _option(False, Decides.SPEED)  # recompute each block in the backward pass
+    unroll: bool = _option(False, Decides.SPEED)  # no scan over layers: faster on a CPU
     # The kernel for causal attention. "auto" goes by the platform.
-    attention: str = _option("auto", Role.SPEED, ("auto", "plain", "cudnn", "splash"))
+    attention: str = _option("auto", Decides.SPEED, ("auto", "plain", "cudnn", "splash"))
 
     positions: str = _option("rotary", among=("rotary", "learned", "none"))
     max_positions: int = 0  # how many are learned
     rotary_dim: int = 0  # how much of each head turns; 0 is all of it
     rotary_stretch: RotaryStretch | None = None
-    attention_dropout: float = _option(0.0, Role.TRAINING)  # on the attention weights
+    attention_dropout: float = _option(0.0, Decides.TRAINING)  # on the attention weights
     tied: bool = True  # the output layer is the embedding
     norm: str = _option("layer", among=("layer", "rms"))
     norm_epsilon: float = 1e-5
@@ -85,13 +89,13 @@ class ModelConfig:
     block: UserBlock | None = None
 
     @classmethod
-    def defaults(cls, *roles: Role) -> dict[str, Any]:
-        """Of the options that have one of these roles, or of all."""
+    def defaults(cls, *kinds: Decides) -> dict[str, Any]:
+        """Of the options that decide one of these, or of all."""
         return {
             field.name: field.default
             for field in dataclasses.fields(cls)
             if field.default is not dataclasses.MISSING
-            and field.metadata.get("role", Role.ARCHITECTURE) in (roles or Role)
+            and field.metadata.get("decides", Decides.ARCHITECTURE) in (kinds or Decides)
         }
 
     def __post_init__(self) -> None:
@@ -131,7 +135,7 @@ class ModelConfig:
 
     def architecture(self) -> dict[str, Any]:
         """What the weights mean, by option. Two ways to say the same thing give the same."""
-        options = {name: getattr(self, name) for name in self.defaults(Role.ARCHITECTURE)}
+        options = {name: getattr(self, name) for name in self.defaults(Decides.ARCHITECTURE)}
         return options | {
             "mlp_dim": self.hidden,
             "rotary_dim": self.turned,
@@ -141,9 +145,12 @@ class ModelConfig:
 
     def departures(self, *ignoring: str) -> dict[str, Any]:
         """The architectural options that are not the paper's, with their values."""
-        usual = {k: v for k, v in self.defaults(Role.ARCHITECTURE).items() if k not in ignoring}
-        papers = dataclasses.replace(self, **usual).architecture()
-        return {name: value for name, value in self.architecture().items() if value != papers[name]}
+        spelt_out = {"mlp_dim": 4 * self.width, "rotary_dim": self.head_dim, "kv_heads": self.heads}
+        usual = self.defaults() | spelt_out
+        options = self.architecture().items()
+        return {
+            name: value for name, value in options if name not in ignoring and value != usual[name]
+        }
 
     @property
     def depth(self) -> int:

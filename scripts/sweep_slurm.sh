@@ -28,5 +28,7 @@ trap 'ended_by_slurm=true' TERM
 # srun does not always inherit --cpus-per-task, and would then give a task one core.
 srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "${IGSM:-.venv/bin/igsm}" sweep "${flags[@]}"
 status=$?
+# With --recompute, the job would start afresh each time, and might never end.
+if [[ " $* " = *" --recompute "* ]]; then exit $status; fi
 if [ $status -eq 75 ] && ! $ended_by_slurm; then scontrol requeue "$job"; fi
 exit $status

@@ -11,7 +11,7 @@ from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import draw, solver
 from igsm.evaluation.memory import rows_to_decode
 from igsm.evaluation.sets import exact_sets, plain_set, validate_eval
-from igsm.evaluation.user_problem import read_typed
+from igsm.evaluation.user_problem import read_user_problem
 from igsm.evaluator import evaluation_config
 from igsm.runs.hardware import hardware_of
 from igsm.runs.mesh import make_mesh
@@ -44,7 +44,7 @@ def main(argv: Sequence[str]) -> int:
             if args.problem == "-"
             else args.problem
         )
-        record, prompt = read_typed(text, problems)
+        record, prompt = read_user_problem(text, problems)
 
     cache_compilations()
     mesh = make_mesh(config.mesh.fsdp)

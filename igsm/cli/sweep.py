@@ -51,6 +51,8 @@ def _parser() -> Parser:
 
 def _sweep(argv: Sequence[str]) -> int:
     # These take seconds to import, during which a signal may come.
+    import jax
+
     from igsm.cli import flags
     from igsm.runs import runtime
     from igsm.sweep import Slot, State, load_sweep, preflight, run_sweep
@@ -72,6 +74,8 @@ def _sweep(argv: Sequence[str]) -> int:
         return 0
     if not args.config or not (args.workdir or args.dry_run):
         parser.error("--config and --workdir are required")
+    # A user's config or task may touch a device as it is read, and the stages need them all.
+    jax.config.update("jax_platforms", "cpu")
     sweep = load_sweep(args.config, overrides)
     if args.tasks is not None:
         sweep = dataclasses.replace(sweep, tasks=[task.strip() for task in args.tasks.split(",")])

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from igsm.cli.main import Parser
 from igsm.training import signals
@@ -22,10 +23,19 @@ def _print(report: dict[str, str]) -> None:
     print("\n".join(f"{name:<24}{text}" for name, text in report.items()))
 
 
+def _monitor_rows(config: Any, hardware: Any) -> int:
+    from igsm.evaluation.monitor import monitor_rows
+    from igsm.evaluation.sets import validate_eval
+    from igsm.training.memory import held_between_steps
+
+    validate_eval(config)
+    return monitor_rows(config, hardware, held_between_steps(config, hardware))
+
+
 def _train(argv: Sequence[str]) -> int:
     # These take seconds to import, during which a signal may come.
     from igsm.cli import flags
-    from igsm.runs import blocks, runtime
+    from igsm.runs import runtime, user_block
     from igsm.runs.config import load_config
     from igsm.runs.hardware import hardware_of, named_hardware
     from igsm.runs.mesh import make_mesh
@@ -45,29 +55,27 @@ def _train(argv: Sequence[str]) -> int:
 
     from igsm.training.dry_run import dry_run, dry_run_for
     from igsm.training.loop import Outcome, TrainingError, train
-    from igsm.training.memory import held_between_steps
 
     if args.device:
         hardware = named_hardware(config, args.device, args.devices or 1)
-        _print(dry_run_for(config, hardware, args.rate))
+        report = dry_run_for(config, hardware, args.rate)
+        if config.train.eval_every:
+            _monitor_rows(config, hardware)
+        _print(report)
         return 0
     try:
         with runtime.started(flags.cluster(args)):
-            config = blocks.pinned_everywhere(config)
+            config, mesh = user_block.pinned_everywhere(config), make_mesh(config.mesh.fsdp)
             if args.dry_run:
-                report = dry_run(config, make_mesh(config.mesh.fsdp), args.rate)
+                report = dry_run(config, mesh, args.rate)
                 if runtime.is_main_process():
                     _print(report)
                 return 0
-            mesh, measure = make_mesh(config.mesh.fsdp), None
+            measure = None
             if config.train.eval_every:
-                from igsm.evaluation.monitor import monitor, monitor_rows
-                from igsm.evaluation.sets import validate_eval
+                from igsm.evaluation.monitor import monitor
 
-                validate_eval(config)
-                hardware = hardware_of(config, mesh)
-                rows = monitor_rows(config, hardware, held_between_steps(config, hardware))
-                measure = monitor(config, mesh, rows)
+                measure = monitor(config, mesh, _monitor_rows(config, hardware_of(config, mesh)))
             outcome = train(config, args.workdir, measure, mesh)
     except TrainingError as error:
         print(f"igsm: {error}", file=sys.stderr)

@@ -20,7 +20,7 @@ def draw_chunk(source: Source, indices: np.ndarray) -> Problems:
 
 
 @functools.cache
-def check_reach(problems: ProblemSet, capacity: Capacity | None = None) -> None:
+def check_feasible(problems: ProblemSet, capacity: Capacity | None = None) -> None:
     """Refuses a set with an `op` that takes over about 10,000 tries a problem.
 
     Whether an `op` can be reached has no closed form, so this tries to draw some of each.

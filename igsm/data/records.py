@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from igsm.data.feasibility import CHUNK, check_reach, draw_chunk
+from igsm.data.feasibility import CHUNK, check_feasible, draw_chunk
 from igsm.data.graphs.labels import Facts, facts_of
 from igsm.data.graphs.problems import Problems
 from igsm.data.settings import ProblemSet, Style, World
@@ -42,7 +42,7 @@ def chunks(
     if count < 0 or start < 0 or start + count > MAX_INDEX:
         raise UserError(f"start and count must not be negative, nor together pass {MAX_INDEX}")
     source = Source.create(problems, seed, stream, capacity)
-    check_reach(problems, capacity)
+    check_feasible(problems, capacity)
     style, width = Style.of(problems), longest_problem(problems, capacity)
 
     def draw(first: int) -> Chunk:

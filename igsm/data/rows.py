@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from igsm.data.feasibility import CHUNK, check_reach, draw_chunk
+from igsm.data.feasibility import CHUNK, check_feasible, draw_chunk
 from igsm.data.graphs.problems import Problems, draw_problems
 from igsm.data.graphs.search import spread
 from igsm.data.integers.concatenation import MAX_LENGTH, Layout, spell
 from igsm.data.settings import ProblemSet, Style
 from igsm.data.source import Source
-from igsm.data.text.sentences import Role, longest_problem, pieces_of
+from igsm.data.text.sentences import Role, longest_problem, text_pieces_of
 from igsm.data.text.vocabulary import vocabulary
 from igsm.errors import UserError
 
@@ -53,7 +53,7 @@ def pack_rows(source: Source, indices: Array, context: int) -> Rows:
     def add_problems(state: _Packing) -> _Packing:
         row, rank, _ = spread(waiting(state), count)
         problems = draw_problems(source, indices[row], state.taken[row] + rank)
-        pieces, roles = pieces_of(style, problems)
+        pieces, roles = text_pieces_of(style, problems)
         layout = Layout.of(table, pieces)
         length = jnp.where(problems.found & (layout.length <= context), layout.length, 0)
         ahead = jnp.where((row[:, None] == row) & (rank[:, None] < rank), length[:, None], 0).sum(0)
@@ -74,14 +74,14 @@ def pack_rows(source: Source, indices: Array, context: int) -> Rows:
 
 @functools.partial(jax.jit, static_argnames="style")
 def _lengths(style: Style, problems: Problems) -> Array:
-    return Layout.of(vocabulary(style.world).table, pieces_of(style, problems)[0]).length
+    return Layout.of(vocabulary(style.world).table, text_pieces_of(style, problems)[0]).length
 
 
 def check_context(problems: ProblemSet, context: int) -> float:
     """The share of problems too long for the context. Over 5% of them is refused."""
     if not 2 <= context <= MAX_LENGTH:
         raise UserError(f"the context must be from 2 to {MAX_LENGTH} tokens, not {context}")
-    check_reach(problems)
+    check_feasible(problems)
     if context >= longest_problem(problems):
         return 0.0
     source = Source.create(problems, seed=0, stream="lengths")

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize, stats
 from tqdm import trange
 
-from igsm.data.feasibility import CHUNK, check_reach, draw_chunk
+from igsm.data.feasibility import CHUNK, check_feasible, draw_chunk
 from igsm.data.graphs.buckets import template_of
 from igsm.data.settings import ProblemSet
 from igsm.data.source import Capacity, Source
@@ -25,7 +25,7 @@ def fingerprints(
     if not 2 <= count <= MAX_COUNT:
         raise UserError(f"the count must be from 2 to {MAX_COUNT:,}, not {count}")
     source = Source.create(problems, seed, capacity=capacity)
-    check_reach(problems, capacity)
+    check_feasible(problems, capacity)
     template, found = jax.jit(template_of), np.empty(count, np.uint64)
     for first in trange(0, count, CHUNK, unit_scale=CHUNK, leave=False, disable=None):
         drawn = draw_chunk(source, (first + np.arange(CHUNK)).astype(np.uint32))

@@ -59,7 +59,7 @@ class EvaluatedModel:
     checkpoint: Checkpoint
     own_probes: Sequence[Any] = ()  # the caller's, in place of those of `probe.names`
     recompute: bool = False  # stored results and probes are not reused
-    refitted: set[str] = dataclasses.field(default_factory=set)  # with `recompute`, so far
+    probes_met: dict[str, bool] = dataclasses.field(default_factory=dict)  # was each one stored?
 
     @property
     def model(self) -> Transformer:

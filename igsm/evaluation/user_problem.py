@@ -12,7 +12,7 @@ from igsm.data.text.wording import Phrase, hierarchies
 from igsm.errors import UserError
 
 
-def read_typed(text: str, trained_on: ProblemSet) -> tuple[Record, np.ndarray]:
+def read_user_problem(text: str, trained_on: ProblemSet) -> tuple[Record, np.ndarray]:
     """The question may stand anywhere: the prompt puts it where the model expects it."""
     world, words = trained_on.world, vocabulary(trained_on.world)
     text = " ".join(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split())

@@ -45,7 +45,7 @@ class StateBlock(NamedTuple):
     valid_N: Array
 
 
-class Heads(NamedTuple):
+class LinearHeads(NamedTuple):
     weights_LDPC: Array
     bias_LPC: Array
 
@@ -53,7 +53,7 @@ class Heads(NamedTuple):
 class LinearFit(NamedTuple):
     mean_LD: Array
     whitening_LDD: Array
-    heads: Heads
+    heads: LinearHeads
     moments: optax.ScaleByAdamState
 
     def whiten(self, states_LND: Array) -> Array:
@@ -61,7 +61,9 @@ class LinearFit(NamedTuple):
 
 
 def first_state(layers: int, width: int, probes: int, classes: int) -> LinearFit:
-    heads = Heads(jnp.zeros((layers, width, probes, classes)), jnp.zeros((layers, probes, classes)))
+    heads = LinearHeads(
+        jnp.zeros((layers, width, probes, classes)), jnp.zeros((layers, probes, classes))
+    )
     moments = adam.start(heads)
     return LinearFit(jnp.zeros((layers, width)), jnp.zeros((layers, width, width)), heads, moments)
 
@@ -78,7 +80,7 @@ def with_whitening(state: LinearFit, block: StateBlock) -> LinearFit:
     )
 
 
-def _logits(heads: Heads, white_LND: Array) -> Array:
+def _logits(heads: LinearHeads, white_LND: Array) -> Array:
     return _einsum("lnd,ldpc->lnpc", white_LND, heads.weights_LDPC) + heads.bias_LPC[:, None]
 
 
@@ -91,7 +93,7 @@ def fit_block(state: LinearFit, block: StateBlock, number: int, blocks: int) -> 
     rows = rows[jax.random.randint(jax.random.key(number), shape, 0, block.valid_N.sum())]
     rates = _RATE * (1 - (number + jnp.arange(_STEPS_PER_BLOCK) / _STEPS_PER_BLOCK) / blocks)
 
-    def loss(heads: Heads, rows: Array) -> Array:
+    def loss(heads: LinearHeads, rows: Array) -> Array:
         logits = _logits(heads, white_LND[:, rows])
         return optax.softmax_cross_entropy(
             logits, jax.nn.one_hot(block.labels_NP[rows], logits.shape[-1])

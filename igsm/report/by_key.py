@@ -10,8 +10,8 @@ from igsm.errors import UserError
 from igsm.figures.axes import as_accuracy, grid_of_plots
 from igsm.figures.tables import Table
 from igsm.report import tidy
-from igsm.report.blocks import Block, Gallery, Section, Text
 from igsm.report.drawing import MARKERS, means_and_seeds
+from igsm.report.elements import Element, Gallery, Section, Text
 from igsm.report.figures import mean_and_spread
 from igsm.report.groups import RATE_KEYS, Group, Score, SplitScores, split_scores
 from igsm.report.models import SHAPE_KEYS, Model, Shape
@@ -45,9 +45,9 @@ class Variant(NamedTuple):
     def scores_on(self, split: str) -> SplitScores:
         return SplitScores(self.group, split)
 
-    def other_differences(self, other: "Variant") -> list[str]:
+    def other_differences(self, other: "Variant", own_rates: bool = False) -> list[str]:
         """The keys, besides ours and the seed, that set the two apart."""
-        allowed = ("seed", self.key, *(RATE_KEYS if self.key in SHAPE_KEYS else ()))
+        allowed = ("seed", self.key, *(RATE_KEYS if own_rates else ()))
         changes = differences(self.models[0].run.config, other.models[0].run.config)
         return [key for key in changes if key not in allowed]
 
@@ -67,10 +67,10 @@ def section(key: str, groups: Sequence[Group], gallery: Gallery, rows: list[tidy
     """It adds the paired differences to `rows`."""
     variants = [Variant(key, group, shape) for group in groups for shape in group.shapes]
     families, grader = _families(variants), Grader()
-    blocks: list[Block | None] = []
+    elements: list[Element | None] = []
     for number, family in enumerate(families, 1):
         runs = ", ".join(model.name for variant in family for model in variant.models)
-        own: list[Block | None] = [Text(f"Of the runs {runs}.")]
+        own: list[Element | None] = [Text(f"Of the runs {runs}.")]
         for rate in RATE_KEYS:
             rates = {each.name: each.models[0].run.config[rate] for each in family}
             if rate != key and len(set(rates.values())) > 1:
@@ -80,26 +80,33 @@ def section(key: str, groups: Sequence[Group], gallery: Gallery, rows: list[tidy
             own += _on_split(
                 family, split, f"setting by {key} {number} {split}", grader, gallery, rows
             )
-        blocks.append(Section(f"Comparison {number}: {', '.join(x.name for x in family)}", own))
+        elements.append(Section(f"Comparison {number}: {', '.join(x.name for x in family)}", own))
     notes = [*_left_out(variants, families), *grader.notes]
     if not families:
         notes.insert(0, f"No two runs differ in {key} alone, so nothing is compared.")
     warnings = [Text(note, "warning") for note in dict.fromkeys(notes)]
-    return Section(f"Does {key} matter?", [Text(HOW_TO_READ), *warnings, *blocks])
+    return Section(f"Does {key} matter?", [Text(HOW_TO_READ), *warnings, *elements])
 
 
 def _families(variants: Sequence[Variant]) -> list[list[Variant]]:
     """Those that can be compared. Each starts with the key's default, or else its least value."""
     families: list[list[Variant]] = []
-    for variant in variants:
+
+    def join(variant: Variant, own_rates: bool) -> None:
         for family in families:
-            if not variant.other_differences(family[0]) and all(
-                x.value != variant.value for x in family
-            ):
+            is_new = all(each.value != variant.value for each in family)
+            if is_new and not variant.other_differences(family[0], own_rates):
                 family.append(variant)
-                break
-        else:
-            families.append([variant])
+                return
+        families.append([variant])
+
+    # Those with the very same rates find each other first, since theirs is the cleaner comparison.
+    for variant in variants:
+        join(variant, own_rates=False)
+    alone = [family[0] for family in families if len(family) == 1]
+    families = [family for family in families if len(family) > 1]
+    for variant in alone:
+        join(variant, own_rates=variant.key in SHAPE_KEYS)
     default = flatten(base.get_config())[variants[0].key] if variants else None
     return [
         sorted(family, key=lambda each: (each.value != default, each.value))
@@ -131,7 +138,7 @@ def _on_split(
     grader: Grader,
     gallery: Gallery,
     rows: list[tidy.Row],
-) -> list[Block | None]:
+) -> list[Element | None]:
     graded = [each for each in family if each.scores_on(split).scores(each.shape)]
     if len(graded) < 2:
         return [Text(f"Too few of them have an accuracy on the {split} buckets.", "warning")]
@@ -154,7 +161,7 @@ def _on_split(
                 rows.append(row | {"decoder": decoder, first.key: variant.value})
     names = first.scores_on(split).sets
     means = [
-        [each.name, len(each.models), each.group.step]
+        [each.name, len(scores(each, names[0])), each.group.step]
         + [mean_and_spread([line["value"] for _, line in scores(each, name)]) for name in names]
         for each in alike
     ]
@@ -164,7 +171,7 @@ def _on_split(
     table = differences_table(f"Paired differences, {split} buckets", found, decoder, "variant")
     return [
         table._replace(note="") if found else None,
-        Table(title, ["variant", "runs", "step", *names], means, labels=1),
+        Table(title, ["variant", "seeds", "step", *names], means, labels=1),
         gallery.add(
             _by_op(alike, split, decoder), stem, "Bars run from the worst seed to the best."
         ),

@@ -102,7 +102,7 @@ def by_cost(on_split: SplitScores) -> Figure:
             shapes = sorted((s for s in group.shapes if s.layers == layers), key=cost.__getitem__)
             points = [(cost[shape], on_split.values(shape, name)) for shape in shapes]
             style = {"color": colour_of(group, shapes[0]), "marker": MARKERS[rank % len(MARKERS)]}
-            means_and_seeds(axes, points, label=f"depth {layers}", **style)
+            means_and_seeds(axes, points, label=shapes[0].depth_text, **style)
         low, high = min(cost.values()), max(cost.values())
         axes.set(xlabel=label, title=name, xscale="log", xlim=(low / 1.15, high * 1.15))
         count = 1 + (high > 1.2 * low) + (high > 1.5 * low)  # more would overlap

@@ -1,5 +1,6 @@
 """What a report knows of one run: its shape, its training curves and its results."""
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator
@@ -8,8 +9,9 @@ from typing import Any, NamedTuple
 from etils import epath
 from ml_collections import ConfigDict
 
+from igsm.errors import UserError
 from igsm.runs.cells import current_lines, read_json
-from igsm.runs.results import Line, settings_path
+from igsm.runs.results import Line, read_lines, settings_path
 from igsm.runs.run import Run
 from igsm.runs.settings import model_config
 from igsm.tasks import BUILT_IN
@@ -45,6 +47,11 @@ class Shape(NamedTuple):
     @property
     def width(self) -> int:
         return self.heads * self.head_dim
+
+    @property
+    def depth_text(self) -> str:
+        loops = self.depth // self.layers
+        return f"depth {self.depth}" + f" ({self.layers} looped {loops} times)" * (loops > 1)
 
     @property
     def name(self) -> str:
@@ -84,21 +91,38 @@ def read_model(path: epath.Path, known_settings: dict[str, dict[str, Any]]) -> M
     run, lines = Run.open(path), []
     folders = list((path / "eval").iterdir()) if (path / "eval").exists() else []
     for step in sorted(int(folder.name) for folder in folders if folder.name.isdecimal()):
-        files = (path / "eval" / str(step)).iterdir()
-        stored = sorted(file.stem for file in files if file.suffix == ".jsonl")
-        for task in dict.fromkeys([*BUILT_IN, *stored]):  # a user's own come last
-            for line in _newest(current_lines(run, step, task)):
+        folder = path / "eval" / str(step)
+        stored = sorted(file.stem for file in folder.iterdir() if _holds_users_results(file))
+        for task in (*BUILT_IN, *stored):
+            own = []
+            for line in current_lines(run, step, task):
                 hashed = line["settings"]
                 # One object for each hash, so that it is read once, from any run that has it.
                 if not (made_with := known_settings.setdefault(hashed, {})):
-                    made_with |= read_json(settings_path(path / "eval" / str(step), hashed))
-                lines.append(line | {"task": task, "made_with": made_with})
+                    made_with |= read_json(settings_path(folder, hashed))
+                own.append(line | {"task": task, "made_with": made_with})
+            lines += _newest(own) if task in BUILT_IN else _of_the_last_version(own)
     metrics = run.metrics()
     curves = {
         name: {line["step"]: line[name] for line in metrics if line.get(name) is not None}
         for name in CURVES
     }
     return Model(path.name, run, Shape.of(run.config), curves, lines)
+
+
+def _holds_users_results(file: epath.Path) -> bool:
+    if file.suffix != ".jsonl" or file.stem in BUILT_IN:
+        return False
+    with contextlib.suppress(UserError):
+        stamps = {"metric", "step", "cell", "checkpoint", "settings"}
+        return all(isinstance(line, dict) and stamps <= line.keys() for line in read_lines(file))
+    return False
+
+
+def _of_the_last_version(lines: list[Line]) -> list[Line]:
+    """Without what an earlier text of a user's task measured."""
+    versions = [line["made_with"].get("version") for line in lines]
+    return [line for line, version in zip(lines, versions, strict=True) if version == versions[-1]]
 
 
 def _newest(lines: list[Line]) -> list[Line]:

@@ -9,7 +9,7 @@ from etils import epath
 from igsm.errors import UserError
 from igsm.figures.tables import Table
 from igsm.report import by_key, paper, sections, tidy
-from igsm.report.blocks import Block, Gallery, Section, Text
+from igsm.report.elements import Element, Gallery, Section, Text
 from igsm.report.figures import training_curves
 from igsm.report.groups import Group, make_groups, split_scores
 from igsm.report.models import Model, read_model
@@ -112,14 +112,14 @@ class _Report:
     def __init__(self, gallery: Gallery) -> None:
         self.gallery = gallery
         self.rows: list[tidy.Row] = []
-        self.answers: list[Block] = []
+        self.answers: list[Element] = []
 
     def group_section(self, group: Group, alone: bool) -> Section:
         title, notes = sections.title(group), list[str]()
-        blocks: list[Block | None] = []
+        elements: list[Element | None] = []
         for on_split in split_scores(group):
             found = list(differences(on_split, notes))
-            blocks.append(sections.accuracy_section(on_split, found, self.gallery))
+            elements.append(sections.accuracy_section(on_split, found, self.gallery))
             self.rows += tidy.comparison_rows(on_split, found)
             if headline := [each for name in on_split.focus for each in _headline(found, name)]:
                 heading = f"{title}, {on_split.split} buckets, step {group.step:,}"
@@ -127,14 +127,14 @@ class _Report:
                 self.answers.append(table._replace(note=""))
         caption = "One line for each run. Most tokens are random by design: judge by accuracy."
         curves = self.gallery.add(training_curves(group), f"setting {group.number} curves", caption)
-        blocks.append(curves and Section("Training", [curves]))
-        blocks.append(sections.read_out_section(group, self.gallery))
+        elements.append(curves and Section("Training", [curves]))
+        elements.append(sections.read_out_section(group, self.gallery))
         each_model = []
         for model in group.models:
             logger.info("Drawing %s", model.name)
             shown = list(samples(model))
             each_model.append(sections.model_section(group, model, shown, self.gallery, not alone))
             self.rows += tidy.model_rows(group, model, shown)
-        blocks += each_model if alone else [Section("Each model", each_model)]
+        elements += each_model if alone else [Section("Each model", each_model)]
         warnings = [Text(note, "warning") for note in dict.fromkeys(notes)]
-        return Section(title, [*sections.introduction(group), *warnings, *blocks])
+        return Section(title, [*sections.introduction(group), *warnings, *elements])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from igsm.figures import as_figure
 from igsm.figures.tables import Table, grouped, percent, plain_table
 from igsm.report import by_distance, figures, paper
-from igsm.report.blocks import Block, Gallery, Section, Text
+from igsm.report.elements import Element, Gallery, Section, Text
 from igsm.report.groups import Group, SplitScores
 from igsm.report.models import Model
 from igsm.report.paired import Difference, Interval
@@ -98,16 +98,18 @@ def accuracy_section(
             "has levelled off may not learn at all. The learning rate decays, which flattens both.",
         ),
     }
-    blocks: list[Block | None] = [Text(f"{'; '.join(how)}.")]
+    elements: list[Element | None] = [Text(f"{'; '.join(how)}.")]
     for name, (draw, caption) in drawn.items():
         if callable(draw):
             stem = f"setting {on_split.group.number} {on_split.split} {name}"
-            blocks.append(gallery.add(draw(on_split), stem, caption))
-    blocks.append(Section("Means, spreads and best-of figures", [_seeds(on_split)], folded=several))
+            elements.append(gallery.add(draw(on_split), stem, caption))
+    elements.append(
+        Section("Means, spreads and best-of figures", [_seeds(on_split)], folded=several)
+    )
     if differences:
         table = differences_table("Paired differences", differences, on_split.decoder)
-        blocks.append(Section("All paired differences", [table], folded=True))
-    return Section(f"Accuracy on the {on_split.split} buckets", blocks)
+        elements.append(Section("All paired differences", [table], folded=True))
+    return Section(f"Accuracy on the {on_split.split} buckets", elements)
 
 
 def differences_table(
@@ -162,7 +164,7 @@ def read_out_section(group: Group, gallery: Gallery) -> Section | None:
         for line in model.latest("layers")
         if line["metric"] == "read-out layer"
     ]
-    tables: list[Block | None] = []
+    tables: list[Element | None] = []
     for (name, step, hashed), alike in grouped(lines, "cell", "step", "settings").items():
         figure = by_distance.layers(group, cell=name, step=step, settings=hashed)
         caption = "Means over seeds; bars run from the worst to the best. Guessing scores 50%."
@@ -188,17 +190,21 @@ def read_out_section(group: Group, gallery: Gallery) -> Section | None:
 def model_section(
     group: Group, model: Model, samples: Sequence[Sample], gallery: Gallery, folded: bool
 ) -> Section:
-    shape, blocks = model.shape, list[Block | None]()
+    shape, elements = model.shape, list[Element | None]()
     for name in model.tasks:
-        blocks += _task_blocks(model, name, f"setting {group.number} {model.name} {name}", gallery)
+        elements += _task_elements(
+            model, name, f"setting {group.number} {model.name} {name}", gallery
+        )
     summary = (
-        f"{shape.name}: depth {shape.layers}, width {shape.width}, {shape.parameters:,} parameters "
+        f"{shape.name}: {shape.depth_text}, width {shape.width}, {shape.parameters:,} parameters "
         f"outside the embeddings, seed {model.run.config.seed}."
     )
-    return Section(model.name, [Text(summary), *blocks, *samples], folded)
+    return Section(model.name, [Text(summary), *elements, *samples], folded)
 
 
-def _task_blocks(model: Model, name: str, stem: str, gallery: Gallery) -> Iterator[Block | None]:
+def _task_elements(
+    model: Model, name: str, stem: str, gallery: Gallery
+) -> Iterator[Element | None]:
     config, latest = model.run.config, model.latest(name)
     if (task := BUILT_IN.get(name)) is None:
         # A user's task is shown from its files, so that a report runs none of its code.

@@ -33,6 +33,7 @@ COLUMNS = (
         "settings",
         "compared",
         "text",
+        "depth",
     ),
 )
 
@@ -99,7 +100,12 @@ def as_csv(rows: Iterable[Row], columns: Sequence[str]) -> str:
 
 
 def _which(group: Group, shape: Shape) -> Row:
-    sizes = {"layers": shape.layers, "width": shape.width, "size": shape.parameters}
+    sizes = {
+        "layers": shape.layers,
+        "depth": shape.depth,
+        "width": shape.width,
+        "size": shape.parameters,
+    }
     return {"setting": group.number, "shape": shape.name, **sizes, **group.distinguishing}
 
 

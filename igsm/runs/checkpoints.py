@@ -17,7 +17,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from igsm.errors import UserError
-from igsm.runs import files
+from igsm.runs import files, models_check  # noqa: F401
 from igsm.runs.runtime import is_main_process, together
 from models.layout import leaf_name
 

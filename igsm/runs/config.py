@@ -1,4 +1,4 @@
-"""Loads a config, applies overrides, and compares two."""
+"""Loads a config, applies overrides, and compares two. Imports nothing of JAX."""
 
 import difflib
 import importlib
@@ -12,13 +12,13 @@ from ml_collections import ConfigDict
 
 import ml_collections_configs
 from igsm.errors import UserError
+from igsm.runs import model_options
 from ml_collections_configs import base
-from models.config import ModelConfig, Role
 
 # A run may resume with other values of these: they do not change what is learned.
 _HARMLESS_GROUPS = ("mesh", "eval", "probe", "code")
 _HARMLESS_KEYS = (
-    *(f"model.{name}" for name in ModelConfig.defaults(Role.SPEED)),
+    *(f"model.{name}" for name in model_options.FOR_SPEED_ALONE),
     "train.microbatches",
     "train.stop_at",
     "train.log_every",

@@ -1,8 +1,10 @@
 """The devices that work is planned for: those of a mesh, or a kind named by `--device`."""
 
+import math
 import os
 import pathlib
 import socket
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import psutil
@@ -17,7 +19,8 @@ GIB = 2**30
 SHARE_VARIABLE = "IGSM_HOST_SHARE"
 _HOST_FRACTION = 0.75
 _GPU_FRACTION = 0.75  # what JAX takes of a GPU, unless XLA_CLIENT_MEM_FRACTION says otherwise
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_HEADROOM = 0.95  # of an accelerator's memory; the rest is for programs and gaps between buffers
+_OWN_CGROUPS, _CGROUPS = pathlib.Path("/proc/self/cgroup"), pathlib.Path("/sys/fs/cgroup")
 _PROCESS_BYTES = 2 * GIB  # of a host's memory: Python, the compiler and its programs
 
 
@@ -77,7 +80,7 @@ def named_hardware(config: ConfigDict, device: str, devices: int) -> Hardware:
     kind = ACCELERATORS[device]
     return kind._replace(
         devices=devices,
-        memory=config.mesh.memory_gib * GIB or kind.memory,
+        memory=config.mesh.memory_gib * GIB or _HEADROOM * kind.memory,
         peak_flops=config.train.peak_flops or kind.peak_flops,
     )
 
@@ -93,7 +96,7 @@ def hardware_of(config: ConfigDict, mesh: Mesh) -> Hardware:
     if device.platform == "cpu":
         memory = _host_memory() / sum(count for name, count in on_each if name == host)
     else:
-        memory = (device.memory_stats() or {}).get("bytes_limit") or float("inf")
+        memory = _HEADROOM * (device.memory_stats() or {}).get("bytes_limit", math.inf)
     return Hardware(
         device.device_kind,
         device.platform,
@@ -106,7 +109,17 @@ def hardware_of(config: ConfigDict, mesh: Mesh) -> Hardware:
 
 def _host_memory() -> float:
     """What this process's arrays may take."""
-    limits = [path.read_text() for path in map(pathlib.Path, _CONTAINER_LIMITS) if path.exists()]
-    total = min([psutil.virtual_memory().total, *(int(x) for x in limits if x.strip().isdecimal())])
+    total = min([psutil.virtual_memory().total, *_memory_limits()])
     own = _HOST_FRACTION * total * float(os.environ.get(SHARE_VARIABLE, 1))
     return max(own - _PROCESS_BYTES, own / 4)
+
+
+def _memory_limits() -> Iterator[int]:
+    """Those of Linux's control groups, by which containers and Slurm confine a process."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
+        _, controller, group = line.split(":", 2)
+        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+            own = pathlib.Path(group.lstrip("/"))
+            for file in (_CGROUPS / controller / folder / name for folder in (own, *own.parents)):
+                if file.exists() and (limit := file.read_text().strip()).isdecimal():
+                    yield int(limit)

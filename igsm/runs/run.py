@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from igsm.data import DATA_VERSION
 from igsm.errors import UserError
-from igsm.runs import blocks, checkpoints, files, lease
+from igsm.runs import checkpoints, files, lease, user_block
 from igsm.runs.config import describe, differences, from_stored, with_overrides
 from igsm.runs.metrics import read_metrics
 from igsm.runs.runtime import on_main, together
@@ -52,13 +52,13 @@ class Run:
                 "install the release named in its starts.jsonl"
             )
         code = stored.pop("code", None)
-        return cls(path, blocks.restored(from_stored(stored), code, path, trust_code))
+        return cls(path, user_block.restored(from_stored(stored), code, path, trust_code))
 
     def store_config(self) -> None:
         stored = {"versions": VERSIONS, **self.config.to_dict()}
         del stored["code"]
         if self.config.model.block:
-            stored["code"] = blocks.store(self.config, model_config(self.config), self.path)
+            stored["code"] = user_block.store(self.config, model_config(self.config), self.path)
         files.write_atomically(self.path / "config.json", json.dumps(stored, indent=2) + "\n")
 
     @property

@@ -6,7 +6,7 @@ from igsm.data import ProblemSet, World
 from igsm.data.text.vocabulary import vocabulary
 from igsm.errors import UserError
 from igsm.requirements import require_among, require_at_least
-from igsm.runs import blocks
+from igsm.runs import user_block
 from models import ModelConfig
 from models.config import RotaryStretch
 
@@ -79,7 +79,7 @@ def problem_set(config: ConfigDict) -> ProblemSet:
 
 def model_config(config: ConfigDict) -> ModelConfig:
     """The run's model. Its `parameters()` counts the weights."""
-    return blocks.with_users_block(config, _model_of_our_blocks(config))
+    return user_block.with_users_block(config, _model_of_our_blocks(config))
 
 
 def _model_of_our_blocks(config: ConfigDict) -> ModelConfig:

@@ -8,15 +8,20 @@ def own_gpus(environment: Mapping[str, str]) -> list[int] | None:
 
     JAX gives every task one GPU, so with one task a node, seven of eight would stay idle.
     """
-    if "SLURM_LOCALID" not in environment or environment.get("JAX_LOCAL_DEVICE_IDS"):
+    # Under mpirun, all ranks of a node have the same Slurm numbers.
+    others_decide = environment.get("JAX_LOCAL_DEVICE_IDS") or "OMPI_COMM_WORLD_RANK" in environment
+    if "SLURM_LOCALID" not in environment or others_decide:
         return None
     visible = environment.get("CUDA_VISIBLE_DEVICES")
-    gpus = len(visible.split(",")) if visible else int(environment.get("SLURM_GPUS_ON_NODE", 0))
+    on_node = int(environment.get("SLURM_GPUS_ON_NODE", 0))
+    gpus = len(visible.split(",")) if visible else on_node
     nodes = environment.get("SLURM_STEP_NUM_NODES") or environment.get("SLURM_NNODES", "1")
     tasks, uneven = divmod(int(environment.get("SLURM_NTASKS", 1)), int(nodes))
     if not gpus:
         return None
-    if "SLURM_GPUS_PER_TASK" in environment or gpus < tasks:  # it sees none but its own
+    if "SLURM_GPUS_PER_TASK" in environment or gpus < max(
+        tasks, on_node
+    ):  # it sees none but its own
         return list(range(gpus))
     if uneven:
         return None

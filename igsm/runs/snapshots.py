@@ -10,6 +10,7 @@ import numpy as np
 from etils import epath
 
 from igsm.errors import UserError
+from igsm.runs import models_check  # noqa: F401
 from igsm.runs.files import write_atomically
 from igsm.runs.runtime import on_main
 from models.layout import leaf_name

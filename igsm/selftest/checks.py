@@ -1,5 +1,6 @@
 """Each check returns what it found, or raises Failure."""
 
+import functools
 import hashlib
 import math
 import tempfile
@@ -19,7 +20,7 @@ from igsm.runs import checkpoints, files
 from igsm.runs.config import load_config
 from igsm.runs.lease import Lease
 from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated
-from igsm.runs.runtime import exchange, is_main_process, is_shared, on_main
+from igsm.runs.runtime import exchange, is_main_process, is_shared
 from igsm.runs.settings import model_config
 from igsm.runs.weights import model_shapes, random_model
 from igsm.selftest.setting import Failure, NotApplicable, Setting, stepper
@@ -119,15 +120,14 @@ def saving(setting: Setting, workdir: epath.Path | None) -> str:
 
 def _save_list_and_restore(folder: epath.Path) -> str:
     config, mesh = load_config("smoke", {"train.keep_last": 1}), _split_mesh()
-    on_main(lambda: Lease(folder / "lease.json").release())
+    _on_all(lambda: Lease(folder / "lease.json").release() if is_main_process() else None)
     model, saver = random_model(config, mesh), checkpoints.Saver(folder, config)
     try:
         for step in (1, 2):
-            saver.save(step, weights=model)
-            saver.wait()
-            exchange(None)
+            _on_all(functools.partial(saver.save, step, weights=model))
+            _on_all(saver.wait)
             # The second listing must lack the step that another process has since removed.
-            if any(listed != [step] for listed in exchange(checkpoints.list_steps(folder))):
+            if any(listed != [step] for listed in _on_all(lambda: checkpoints.list_steps(folder))):
                 raise Failure(f"after the save of step {step}, a listing has other steps")
     finally:
         saver.close()
@@ -136,6 +136,19 @@ def _save_list_and_restore(folder: epath.Path) -> str:
     if not all(jax.device_get(jax.tree.leaves(same(model, restored)))):
         raise Failure("the restored weights differ from the saved ones")
     return "two checkpoints were saved and listed, and the second restored"
+
+
+def _on_all(action: Callable[[], Any]) -> list[Any]:
+    """Every process's result. If it fails on one, all stop here, and so stay in step."""
+    try:
+        result = action()
+    except Exception:
+        exchange((False, None))
+        raise
+    worked, results = zip(*exchange((True, result)), strict=True)
+    if not all(worked):
+        raise Failure(f"process {worked.index(False)} could not write or list; see its messages")
+    return list(results)
 
 
 def _split_mesh() -> Mesh:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from etils import epath
 
-from igsm.report.blocks import Gallery, Section, Text
+from igsm.report.elements import Gallery, Section, Text
 from igsm.report.page import write_page
 from igsm.report.tidy import as_csv
 from igsm.runs.cells import REPORT

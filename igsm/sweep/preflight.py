@@ -13,12 +13,12 @@ from ml_collections import ConfigDict
 from igsm import evaluator
 from igsm.data.rows import check_context
 from igsm.evaluation.monitor import monitor_rows
-from igsm.runs.blocks import require_tokens_apart
 from igsm.runs.config import from_stored
 from igsm.runs.hardware import Hardware, hardware_of
 from igsm.runs.mesh import make_mesh
 from igsm.runs.runtime import on_main
 from igsm.runs.settings import model_config, problem_set
+from igsm.runs.user_block import require_tokens_apart
 from igsm.sweep.grid import Cell, blaming
 from igsm.sweep.stages import Stage
 from igsm.tasks import find_tasks

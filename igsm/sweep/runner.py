@@ -17,12 +17,12 @@ from etils import epath
 
 from igsm.errors import UserError
 from igsm.runs import cells, checkpoints, files
-from igsm.runs.blocks import pinned_everywhere
 from igsm.runs.cells import State
 from igsm.runs.config import describe, differences
 from igsm.runs.lease import Lease
 from igsm.runs.run import Run
 from igsm.runs.runtime import Cluster, exchange, is_main_process, on_main, together
+from igsm.runs.user_block import pinned_everywhere
 from igsm.sweep import peers, preflight
 from igsm.sweep.children import Launcher, Slot
 from igsm.sweep.grid import Cell, Sweep, blaming, select, validate

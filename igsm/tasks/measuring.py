@@ -7,6 +7,7 @@ from igsm.data import DATA_VERSION
 from igsm.errors import UserError
 from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.figures import save_figure
+from igsm.figures.tables import STAMPS
 from igsm.runs import results
 from igsm.runs.hashes import problem_values
 from igsm.runs.results import Line
@@ -14,10 +15,22 @@ from igsm.tasks.task import Measurement, Task
 
 logger = logging.getLogger(__name__)
 
+# What is added to a line here, and what a report's CSV says of the model.
+_RESERVED = {"set", "split", *STAMPS, "setting", "run", "shape", "layers", "depth", "width", "size"}
+_RESERVED |= {"seed", "flops"}
+
 
 def run_task(evaluated: EvaluatedModel, task: Task) -> list[Line]:
     """All processes must call it."""
-    found = [stored(evaluated, task, each) for each in task.measurements(evaluated)]
+    measurements: dict[str, Measurement] = {}
+    for each in task.measurements(evaluated):
+        first = measurements.setdefault(_full_name(each), each)
+        if (first.problems, first.settings) != (each.problems, each.settings):
+            raise UserError(
+                f"the task {task.name} has two measurements called {_full_name(each)!r}, and one "
+                "would replace the other; give each a Measurement with a name of its own"
+            )
+    found = [stored(evaluated, task, each) for each in measurements.values()]
     results.say_what_was_reused(task.name, found)
     lines = [line for each in found for line in each.lines]
     if lines and task.plot and (figure := task.plot(lines, evaluated.config)):
@@ -26,8 +39,7 @@ def run_task(evaluated: EvaluatedModel, task: Task) -> list[Line]:
 
 
 def stored(evaluated: EvaluatedModel, task: Task, measurement: Measurement) -> results.Cached:
-    problems = measurement.problems
-    name = f"{measurement.name}, {problems.name}, {problems.split}"
+    problems, name = measurement.problems, _full_name(measurement)
     shown = {"set": problems.name, "split": problems.split, "step": evaluated.checkpoint.step}
     settings = {"task": task.name, "data": DATA_VERSION, "seed": evaluated.config.eval.seed}
     settings |= {**measurement.settings, "problems": problem_values(problems)}
@@ -44,15 +56,27 @@ def stored(evaluated: EvaluatedModel, task: Task, measurement: Measurement) -> r
     )
 
 
+def _full_name(measurement: Measurement) -> str:
+    return f"{measurement.name}, {measurement.problems.name}, {measurement.problems.split}"
+
+
 def _as_json(task: Task, lines: list[Line]) -> list[Line]:
     """As they will be when read back, with NumPy's and JAX's numbers made plain."""
     try:
         lines = json.loads(json.dumps(lines, default=lambda array: array.tolist()))
         if isinstance(lines, list) and all({"metric", "value"} <= line.keys() for line in lines):
-            return lines
+            return _without_reserved_keys(task, lines)
     except (AttributeError, TypeError):
         pass
     raise UserError(
         f"the task {task.name} must give a list of dicts, each with `metric` and `value`, that "
         "hold only numbers, text and lists"
     )
+
+
+def _without_reserved_keys(task: Task, lines: list[Line]) -> list[Line]:
+    if taken := sorted(_RESERVED.intersection(key for line in lines for key in line)):
+        raise UserError(
+            f"igsm sets the key {taken[0]!r} itself; the task {task.name} must use another"
+        )
+    return lines

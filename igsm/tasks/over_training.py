@@ -16,7 +16,7 @@ def curves_over_training(
 ) -> Figure | None:
     """A plot for each value of the key `panels`, with a curve for each of the key `curves`.
 
-    It is of the newest line's split and settings, or None if those have only one step.
+    It is of the lines that have the newest ones' settings, or None if those are of one step.
     """
     lines = [line for line in lines if line["n"]]
     newest = {line["cell"]: line["settings"] for line in sorted(lines, key=lambda x: x["step"])}

@@ -61,8 +61,9 @@ def dry_run_for(config: ConfigDict, hardware: Hardware, rate: float | None = Non
 def _work(config: ConfigDict, hardware: Hardware, split: Split) -> Report:
     model, train, fsdp = model_config(config), config.train, config.mesh.fsdp
     tokens, flops, devices = training_tokens(config), training_flops(config), hardware.devices
+    layers = f"{model.layers} layers" + f" looped {model.loops} times" * (model.loops > 1)
     return {
-        "model": f"{model.layers} layers, {model.heads} heads, width {model.width}, {model.dtype}",
+        "model": f"{layers}, {model.heads} heads, width {model.width}, {model.dtype}",
         "parameters": f"{model.parameters():,} ({model.parameters(False):,} outside embeddings)",
         "tokens": f"{tokens:,} ({tokens // train.steps:,} a step)",
         "FLOPs": f"{flops:.3g} ({flops / train.steps:.3g} a step)",

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 
 from igsm.data.rows import check_context
 from igsm.errors import UserError
-from igsm.runs import blocks, files
+from igsm.runs import files, user_block
 from igsm.runs.checkpoints import Saver
 from igsm.runs.hardware import Hardware, hardware_of
 from igsm.runs.lease import Lease
@@ -66,7 +66,7 @@ def train(
     default of all devices. SIGTERM and Ctrl-C save and return, so look at the outcome.
     """
     validate(config)
-    config = blocks.pinned_everywhere(config)
+    config = user_block.pinned_everywhere(config)
     run = Run(files.resolve(workdir), config)
     if len(set(exchange(config.to_json()))) > 1:
         raise UserError("the processes have different configs; give all of them the same flags")
@@ -80,7 +80,7 @@ def train(
         logger.info("%s is already %s, at step %d", run.path, outcome.value, saved)
         return outcome
     splits_that_fit(config, hardware)  # raises before any work if there is none
-    blocks.require_tokens_apart(model_config(config))
+    user_block.require_tokens_apart(model_config(config))
     if saved is None and config.train.init_from:
         find_source(config)
     on_main(lambda: _check_new_run(run))

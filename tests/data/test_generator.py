@@ -12,7 +12,7 @@ import pytest
 
 from igsm.checking import check, parse_problem
 from igsm.data import DATA_VERSION, ProblemSet
-from igsm.data.feasibility import check_reach
+from igsm.data.feasibility import check_feasible
 from igsm.data.graphs.needed import choose_needed, order_needed
 from igsm.data.graphs.sizes import Sizes, _never_ordered
 from igsm.data.graphs.structure import draw_structure
@@ -223,7 +223,7 @@ def test_retries_are_of_the_right_kind_and_rate(weak):
 def test_an_op_within_the_bound_but_out_of_reach_is_refused():
     # Two sentences and their totals give at most 6 operations.
     with pytest.raises(UserError, match="op=8 is out of reach with max_ip=2"):
-        check_reach(ProblemSet(8, 2, True))
+        check_feasible(ProblemSet(8, 2, True))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import numpy as np
 from scipy import stats
 
 from igsm.data.integers.bitsets import NONE, BitSet
-from igsm.data.integers.concatenation import Table, concatenate
+from igsm.data.integers.concatenation import PieceTable, concatenate
 from igsm.data.integers.draws import Key, Purpose, below, below_large
 from igsm.data.integers.sha256 import padded_length, sha256
 
@@ -55,7 +55,7 @@ def test_below_large_is_the_products_top_word():
 def test_pieces_are_joined_cut_and_padded():
     pieces = [[], [1], [2, 3, 4], [5, 6]]
     chosen = RANDOM.integers(0, 4, (9, 50))
-    symbols, lengths = jax.jit(lambda c: concatenate(Table.of(pieces), c, 14))(chosen)
+    symbols, lengths = jax.jit(lambda c: concatenate(PieceTable.of(pieces), c, 14))(chosen)
     for lane in range(50):
         expected = [symbol for index in chosen[:, lane] for symbol in pieces[index]]
         assert lengths[lane] == len(expected)

@@ -12,7 +12,7 @@ import pytest
 from igsm.cli import flags
 from igsm.cli.main import Parser, main
 from igsm.evaluation.sets import plain_set
-from igsm.evaluation.user_problem import read_typed
+from igsm.evaluation.user_problem import read_user_problem
 from igsm.evaluator import evaluate
 from igsm.runs.config import load_config, with_overrides
 from igsm.runs.results import read_lines, where
@@ -69,7 +69,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_typed_problem_is_one_of_the_demos_world():
     (text,) = [x[-1] for x in commands(ROOT / "docs/evaluation.md") if "How many" in x[-1]]
-    record, _ = read_typed(text, plain_set(load_config("tiny")))
+    record, _ = read_user_problem(text, plain_set(load_config("tiny")))
     assert record["question"] in text
 
 

@@ -16,18 +16,20 @@ from igsm.evaluation.evaluated import draw
 from igsm.evaluation.intervals import wilson
 from igsm.evaluation.memory import rows_to_decode
 from igsm.evaluation.solving import Solver
-from igsm.evaluation.user_problem import read_typed
+from igsm.evaluation.user_problem import read_user_problem
 from igsm.evaluator import evaluate, evaluate_each
+from igsm.report.models import read_model
 from igsm.report.page import write_report
 from igsm.runs.config import load_config
 from igsm.runs.hardware import named_hardware
 from igsm.runs.results import read_lines, where
 from igsm.runs.run import Run
-from igsm.tasks import Task
+from igsm.tasks import Measurement, Task
 from tests.support import ROOT, SMALL_WORLD
 
 WORDS = Vocabulary(SMALL_WORLD)
 TEST_SET = ProblemSet(3, 4, True, "test", world=SMALL_WORLD)
+TWIN_SET = ProblemSet(3, 4, True, "test", retry_weak=True, world=SMALL_WORLD)  # of the same name
 
 
 def prompt_of(record):
@@ -103,7 +105,7 @@ def test_a_typed_problem_gets_the_generators_prompt():
         typed = f"{record['question']}\r\n{record['problem']}\n".replace(
             "'", "\N{RIGHT SINGLE QUOTATION MARK}"
         )
-        assert read_typed(typed, TEST_SET)[1].tolist() == prompt_of(record)
+        assert read_user_problem(typed, TEST_SET)[1].tolist() == prompt_of(record)
 
 
 def test_solve_prints_the_same_by_index_and_typed(workdir, scripted, capsys):
@@ -177,6 +179,16 @@ def test_a_task_of_ones_own_is_stored_reused_and_reported(workdir, scripted, tmp
     assert (rows[1]["value"], rows[1]["ops"]) == ("-9", "48")
 
 
+def test_a_report_has_each_measurement_of_a_task_and_passes_over_a_stray_file(workdir):
+    def measurements(_):
+        for value in (1, 2):
+            yield Measurement(f"T={value}", TEST_SET, {}, [{"metric": "m", "value": value}].copy)
+
+    evaluate(workdir, [Task("both", measurements)])
+    (workdir / "eval/20/notes.jsonl").write_text('{"note": 1}\n')
+    assert [line["value"] for line in read_model(Run.open(workdir).path, {}).lines] == [1, 2]
+
+
 OWN_TASK = """
 import numpy as np
 from matplotlib.figure import Figure
@@ -196,6 +208,8 @@ TASK = Task.per_set("right", measure, plot=lambda lines, config: Figure(figsize=
     [
         (Task.per_set("accuracy", list), "two tasks have the name 'accuracy'"),
         (Task.per_set("bare", lambda *_: [0.5]), "list of dicts"),
+        (Task.per_set("steps", lambda *_: [{"metric": "", "value": 0, "step": 1}]), "key 'step'"),
+        (Task.per_set("twins", list, sets=lambda _: [TEST_SET, TWIN_SET]), "two measurements"),
         ("nowhere.py:TASK", "cannot read nowhere.py"),
         ("nowhere.py", "FILE.py:Name"),
         (f"{ROOT}/examples/gated_block.py:GatedBlock", "must be an igsm.tasks.Task"),

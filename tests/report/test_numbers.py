@@ -278,7 +278,7 @@ def test_shapes_of_one_depth_and_width_have_labels_of_their_own(runs):
 def by(runs, key):
     rows = []
     section = by_key.section(key, runs.groups(), SimpleNamespace(add=lambda *_: None), rows)
-    notes = [block.text for block in section.blocks if getattr(block, "style", "") == "warning"]
+    notes = [block.text for block in section.elements if getattr(block, "style", "") == "warning"]
     return [row for row in rows if row["set"] == "op=23"], " ".join(notes)
 
 
@@ -320,3 +320,11 @@ def test_by_a_key_compares_only_like_with_like(runs, key, other, note):
     rows, notes = by(runs, key)
     assert [row["value"] for row in rows] == ([] if note else [pytest.approx(0.3)])
     assert note in notes and bool(note) == bool(notes)
+
+
+def test_by_a_shapes_key_prefers_the_run_with_the_same_rate(runs):
+    runs.add(2, right=range(1), **{"train.learning_rate": 0.001})
+    runs.add(2, right=range(3))
+    runs.add(4, right=range(7))
+    (row,), notes = by(runs, "model.layers")
+    assert row["value"] == pytest.approx(0.4) and "0, since the nearest" in notes

@@ -52,6 +52,8 @@ EIGHT = {"CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}
         (32, {"CUDA_VISIBLE_DEVICES": "5", "SLURM_LOCALID": "5"}, [0]),
         (8, {"CUDA_VISIBLE_DEVICES": "2,3", "SLURM_GPUS_PER_TASK": "2"}, [0, 1]),
         (4, EIGHT | {"JAX_LOCAL_DEVICE_IDS": "3"}, None),
+        (8, {"CUDA_VISIBLE_DEVICES": "4,5,6,7", "SLURM_GPUS_ON_NODE": "8"}, [0, 1, 2, 3]),
+        (32, EIGHT | {"OMPI_COMM_WORLD_RANK": "1"}, None),
         (4, {}, None),
     ],
 )

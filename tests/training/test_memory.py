@@ -66,17 +66,26 @@ def test_decoding_counts_its_beams():
         for name in ("greedy", "beam")
     )
     caches = beam * 4 * 2 * (2 * 12 * 768 * 2048 * 2)  # each beam's, and its reordered copy
-    assert greedy == 32 and 12 * GIB < caches < 15 * GIB
+    assert greedy == 32 and 11 * GIB < caches < 15 * GIB
 
 
-def test_a_cpu_plans_from_its_total_memory_shared_among_cells_and_devices(monkeypatch, one_device):
+def test_a_cpu_plans_from_its_total_memory_shared_among_cells_and_devices(
+    monkeypatch, one_device, tmp_path
+):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * GIB))
-    monkeypatch.setattr(hardware_module, "_CONTAINER_LIMITS", ())
+    monkeypatch.setattr(hardware_module, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(hardware_module, "_CGROUPS", tmp_path)
     config = load_config("smoke")
     assert 44 * GIB < hardware_of(config, one_device).memory <= 48 * GIB
     assert 11 * GIB < hardware_of(config, make_mesh()).memory <= 12 * GIB
     monkeypatch.setenv(SHARE_VARIABLE, "0.5")
     assert 20 * GIB < hardware_of(config, one_device).memory <= 24 * GIB
+
+    (tmp_path / "job/step").mkdir(parents=True)  # as Slurm confines a job
+    (tmp_path / "own").write_text("0::/job/step\n")
+    (tmp_path / "job/step/memory.max").write_text("max\n")
+    (tmp_path / "job/memory.max").write_text(f"{32 * GIB}\n")
+    assert 8 * GIB < hardware_of(config, one_device).memory <= 12 * GIB
 
 
 def test_a_run_with_little_memory_says_how_it_splits_and_learns_the_same(

@@ -8,7 +8,7 @@ from jax import Array
 from igsm.data.graphs.operations import ADD, COPY, Operations
 from igsm.data.graphs.parameters import is_instance
 from igsm.data.integers.bitsets import NONE
-from igsm.data.integers.concatenation import EMPTY, Table, concatenate
+from igsm.data.integers.concatenation import EMPTY, PieceTable, concatenate
 from igsm.data.integers.sha256 import padded_length, sha256
 from igsm.data.settings import BUCKETS
 
@@ -19,7 +19,7 @@ _TARGETS = [f"{so} {name} =" for so in ("", " so") for name in _LETTERS]
 _LEFTS = [f" {name}" for name in _OPERANDS]
 _ENDINGS = [".", " = 0."] + [f" {o} {name} = 0 {o} 0 = 0." for o in "+-*" for name in _OPERANDS]
 _PARTS = (_DEFINITIONS, _TARGETS, _LEFTS, _ENDINGS)
-_TABLE = Table.of([b"", *(piece.encode() for part in _PARTS for piece in part)])
+_TABLE = PieceTable.of([b"", *(piece.encode() for part in _PARTS for piece in part)])
 _LONGEST_OPERATION = sum(max(map(len, part)) for part in _PARTS)
 
 

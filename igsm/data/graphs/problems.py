@@ -20,7 +20,7 @@ from igsm.data.integers.draws import Key, Purpose
 from igsm.data.settings import MAX_OP
 from igsm.data.source import Source
 
-# Far more than any set that `reach.check_reach` lets through comes near.
+# Far more than any set that `feasibility.check_feasible` lets through comes near.
 MAX_ROUNDS = 100_000
 
 

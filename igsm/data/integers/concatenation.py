@@ -16,16 +16,16 @@ MAX_LENGTH = 2**15
 EMPTY = 0  # the first piece of every table
 
 
-class Table(NamedTuple):
+class PieceTable(NamedTuple):
     symbols: np.ndarray  # all pieces, end to end
     spans: np.ndarray  # each piece's length << 16 | start
 
     @staticmethod
-    def of(pieces: Sequence[Sequence[int]]) -> "Table":
+    def of(pieces: Sequence[Sequence[int]]) -> "PieceTable":
         lengths = np.array([len(piece) for piece in pieces], np.int32)
         assert lengths[EMPTY] == 0 and lengths.sum() < MAX_LENGTH
         symbols = np.array([symbol for piece in pieces for symbol in piece], np.int32)
-        return Table(symbols, (lengths << 16 | lengths.cumsum() - lengths).astype(np.int32))
+        return PieceTable(symbols, (lengths << 16 | lengths.cumsum() - lengths).astype(np.int32))
 
 
 class Layout(NamedTuple):
@@ -36,7 +36,7 @@ class Layout(NamedTuple):
     length: Array  # [lanes]
 
     @staticmethod
-    def of(table: Table, pieces: Array) -> "Layout":
+    def of(table: PieceTable, pieces: Array) -> "Layout":
         spans = jnp.asarray(table.spans).at[pieces].get(mode="clip")
         ends = lax.associative_scan(jnp.add, spans >> 16)
         return Layout(ends - (spans >> 16), spans, ends[-1])
@@ -50,7 +50,7 @@ class Layout(NamedTuple):
         return marks.at[place, column].max(mark, mode="drop")
 
 
-def spell(table: Table, marks: Array, length: Array) -> tuple[Array, Array]:
+def spell(table: PieceTable, marks: Array, length: Array) -> tuple[Array, Array]:
     """The symbol and the tag at each place; both are 0 from each column's `length` on."""
     place = jnp.arange(len(marks))[:, None]
     filled = lax.associative_scan(jnp.maximum, marks)
@@ -60,7 +60,7 @@ def spell(table: Table, marks: Array, length: Array) -> tuple[Array, Array]:
     return jnp.where(place < length, symbols, 0), jnp.where(place < length, tags, 0)
 
 
-def concatenate(table: Table, pieces: Array, width: int) -> tuple[Array, Array]:
+def concatenate(table: PieceTable, pieces: Array, width: int) -> tuple[Array, Array]:
     """Each lane's symbols, [width, lanes], and how many there are before any are cut off."""
     layout = Layout.of(table, pieces)
     lanes = pieces.shape[1]

@@ -125,7 +125,7 @@ def _solution(world: World, problems: Problems) -> tuple[Array, np.ndarray]:
     return _in_turn(pieces), np.tile(roles, len(present))
 
 
-def pieces_of(style: Style, problems: Problems) -> tuple[Array, np.ndarray]:
+def text_pieces_of(style: Style, problems: Problems) -> tuple[Array, np.ndarray]:
     """Each problem's pieces, [pieces, lanes], and their roles, [pieces]."""
     world = style.world
 
@@ -148,7 +148,7 @@ def pieces_of(style: Style, problems: Problems) -> tuple[Array, np.ndarray]:
 def tokens_of(style: Style, problems: Problems, width: int) -> tuple[Array, Array]:
     """Token ids [lanes, width], padded with the end marker, and the lengths before any cut."""
     words = vocabulary(style.world)
-    pieces = pieces_of(style, problems)[0]
+    pieces = text_pieces_of(style, problems)[0]
 
     def spell_block(block: Array) -> tuple[Array, Array]:
         tokens, lengths = concatenate(words.table, block, width)

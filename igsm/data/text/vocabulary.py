@@ -8,7 +8,7 @@ from importlib import resources
 
 import numpy as np
 
-from igsm.data.integers.concatenation import Table
+from igsm.data.integers.concatenation import PieceTable
 from igsm.data.settings import World
 from igsm.data.text.direct import with_letters, without_letters
 from igsm.data.text.phrasebook import phrasebook
@@ -56,7 +56,7 @@ class Vocabulary:
         self._ids = compact = {token: index for index, token in enumerate(self.tokens)}
         self.unit_ids = {unit: [compact[part] for part in parts[unit]] for unit in units}
         self._longest_unit = max(len(re.findall(WORD, unit)) for unit in units)
-        self.table = Table.of(
+        self.table = PieceTable.of(
             [[i for unit in piece for i in self.unit_ids[unit]] for piece in pieces]
         )
         self.size = len(self.tokens)

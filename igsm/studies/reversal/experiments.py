@@ -14,7 +14,7 @@ from igsm.runs.results import Line
 from igsm.studies.directory import Arrays, Outcome, Study, line
 from igsm.studies.reversal import toys
 from igsm.studies.reversal.keys import hashed_keys
-from igsm.studies.reversal.sentences import Drawn, Facts, Sentences, SentenceTask
+from igsm.studies.reversal.sentences import Drawn, EntityFacts, Sentences, SentenceTask
 from igsm.studies.reversal.training import METRICS, Recipe, as_rows, first_states, train_epochs
 from igsm.studies.reversal.trials import DEFAULT, KINDS, Trial
 from models import Transformer
@@ -148,7 +148,7 @@ def weights(study: Study, experiment: str) -> Outcome:
     """E5, from the models of E3 or E4."""
     kind, arrays = KINDS[experiment], study.arrays(f"{experiment}, {DEFAULT}")
     task = SentenceTask.sized_by_vocabulary(kind, study.config.vocabulary)
-    panels: dict[str, Facts] = task.draw(np.random.default_rng(0)).facts
+    panels: dict[str, EntityFacts] = task.draw(np.random.default_rng(0)).facts
     lines = []
     for name, facts in panels.items():
         on = np.eye(len(facts.sources), dtype=bool)

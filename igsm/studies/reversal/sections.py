@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from etils import epath
 
 from igsm.figures.tables import Table, grouped
-from igsm.report.blocks import Block, Gallery, Section, Text
+from igsm.report.elements import Element, Gallery, Section, Text
 from igsm.runs.results import Line, where
 from igsm.studies.directory import Study
 from igsm.studies.page import write_study_page
@@ -66,7 +66,7 @@ def _table(title: str, lines: Sequence[Line], keys: Sequence[str]) -> Table:
     return Table(title, header, rows, len(keys), note)
 
 
-def _curves(study: Study, gallery: Gallery, name: str, lines: Sequence[Line]) -> Iterator[Block]:
+def _curves(study: Study, gallery: Gallery, name: str, lines: Sequence[Line]) -> Iterator[Element]:
     finals = where(lines, metric="nll", split="train")
     histories = {x["variant"]: (study.arrays(x["cell"])["history"], x["uniform"]) for x in finals}
     figure = figures.loss_curves(histories, "step" if name == "E1" else "epoch")
@@ -81,7 +81,7 @@ def _curves(study: Study, gallery: Gallery, name: str, lines: Sequence[Line]) ->
         yield _table("The answer's probability", chances, ["variant", "facts", "split"])
 
 
-def _weights(study: Study, gallery: Gallery, lines: Sequence[Line]) -> Iterator[Block | None]:
+def _weights(study: Study, gallery: Gallery, lines: Sequence[Line]) -> Iterator[Element | None]:
     for (measurement, kind), own in grouped(lines, "cell", "variant").items():
         panels = study.arrays(measurement)
         cosines = figures.cosine_map(panels.pop("cosines"), "AB" if kind == "reversal" else "ABC")
@@ -102,9 +102,9 @@ def _sections(study: Study, gallery: Gallery) -> Iterator[Section]:
     yield Section("Summary", [Text(verdict(lines)), Text(caution)])
     for name, (title, claim) in EXPERIMENTS.items():
         if own := where(lines, set=name):
-            blocks = _weights(study, gallery, own) if name == "E5" else None
-            blocks = blocks or _curves(study, gallery, name, own)
-            yield Section(f"{name}. {title}", [Text(f"The paper: {claim}", "label"), *blocks])
+            elements = _weights(study, gallery, own) if name == "E5" else None
+            elements = elements or _curves(study, gallery, name, own)
+            yield Section(f"{name}. {title}", [Text(f"The paper: {claim}", "label"), *elements])
 
 
 def report(study: Study) -> epath.Path:

@@ -18,7 +18,7 @@ class Sentences(NamedTuple):
     validation: np.ndarray
 
 
-class Facts(NamedTuple):
+class EntityFacts(NamedTuple):
     """Pairs of single entity tokens, for the weight plots."""
 
     sources: np.ndarray
@@ -28,7 +28,7 @@ class Facts(NamedTuple):
 
 class Drawn(NamedTuple):
     sentences: Sentences
-    facts: dict[str, Facts]
+    facts: dict[str, EntityFacts]
     entities: np.ndarray  # role by role
 
 
@@ -101,8 +101,8 @@ def _say(source: np.ndarray, relation: int, target: np.ndarray) -> np.ndarray:
     return np.c_[source, np.full(len(source), relation), target].astype(np.int32)
 
 
-def _facts(sentences: np.ndarray, split: str = "train") -> Facts:
-    return Facts(sentences[:, 0], sentences[:, -1], split)
+def _facts(sentences: np.ndarray, split: str = "train") -> EntityFacts:
+    return EntityFacts(sentences[:, 0], sentences[:, -1], split)
 
 
 def _reversal(rng: np.random.Generator, full: int, a: np.ndarray, b: np.ndarray) -> Drawn:

@@ -6,7 +6,7 @@ from etils import epath
 
 from igsm.figures.maps import score_maps
 from igsm.figures.tables import Table, grouped
-from igsm.report.blocks import Block, Gallery, Section, Text
+from igsm.report.elements import Element, Gallery, Section, Text
 from igsm.runs.results import Line, where
 from igsm.studies.directory import Study
 from igsm.studies.page import write_study_page
@@ -103,7 +103,7 @@ def summary(study: Study) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def _head_maps(study: Study, gallery: Gallery, lines: Sequence[Line]) -> Iterator[Block | None]:
+def _head_maps(study: Study, gallery: Gallery, lines: Sequence[Line]) -> Iterator[Element | None]:
     for (name,), own in grouped(where(lines, metric="significant heads"), "set").items():
         arrays = {line["kind"]: study.arrays(line["cell"]) for line in own if line["n"]}
         if not arrays:
@@ -115,7 +115,7 @@ def _head_maps(study: Study, gallery: Gallery, lines: Sequence[Line]) -> Iterato
         yield gallery.add(score_maps(scores, "head", marked), f"mediation {name}", caption)
 
 
-def _picture(study: Study, gallery: Gallery, name: str, lines: Sequence[Line]) -> Block | None:
+def _picture(study: Study, gallery: Gallery, name: str, lines: Sequence[Line]) -> Element | None:
     arrays, shots = study.arrays(name), study.config.mediation.shots[0]
     if name == "ablation":
         return gallery.add(figures.ablation(lines), name, "On solved prompts.")
@@ -142,22 +142,24 @@ def _sections(study: Study, gallery: Gallery) -> Iterator[Section]:
         figure = figures.accuracy(graded, paper.figures_of(config.model).accuracy)
         yield Section("Accuracy", [gallery.add(figure, "accuracy", "The band is Wilson's 95%.")])
     identity = [line for line in lines if line["set"].startswith("shots=")]
-    blocks = list(_head_maps(study, gallery, identity))
+    elements = list(_head_maps(study, gallery, identity))
     if where(lines, cell="layers") and (maps := study.arrays("layers")):
         figure = score_maps({f"{kind} pairs": each for kind, each in maps.items()}, "position")
-        blocks.append(gallery.add(figure, "layers", "All that one layer adds at one position."))
-    if blocks:
-        yield Section("Causal mediation", blocks)
+        elements.append(gallery.add(figure, "layers", "All that one layer adds at one position."))
+    if elements:
+        yield Section("Causal mediation", elements)
     for name, (title, method, keys) in _ANALYSES.items():
         if own := where(lines, cell=name):
-            blocks = [Text(f"{method} With {config.mediation.shots[0]} shots.")]
+            elements = [Text(f"{method} With {config.mediation.shots[0]} shots.")]
             if any(line.get("heads") == "substitutes" for line in own):
-                blocks.append(
+                elements.append(
                     Text("Substitutes are the top heads where none is significant.", "label")
                 )
             if measured := [line for line in own if line["n"]]:
-                blocks += [_picture(study, gallery, name, measured), _pivot("", measured, *keys)]
-            yield Section(title, blocks + [Text(_TOO_FEW, "warning")] * (len(measured) < len(own)))
+                elements += [_picture(study, gallery, name, measured), _pivot("", measured, *keys)]
+            yield Section(
+                title, elements + [Text(_TOO_FEW, "warning")] * (len(measured) < len(own))
+            )
     for name, title in _ANALOGIES.items():
         if own := where(lines, set=name):
             table = _pivot("", where(own, cell=f"{name}, accuracy"), ["metric"], "set")

@@ -15,7 +15,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from igsm.errors import UserError
-from igsm.runs import files
+from igsm.runs import files, models_check  # noqa: F401
 from igsm.runs.config import with_overrides
 from igsm.runs.runtime import on_main
 from igsm.runs.user_code import UserCode

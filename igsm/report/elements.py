@@ -30,11 +30,11 @@ class Picture(NamedTuple):
 
 class Section(NamedTuple):
     title: str
-    blocks: Sequence["Block | None"]
+    elements: Sequence["Element | None"]
     folded: bool = False
 
 
-Block = Text | Table | Picture | Sample | Section
+Element = Text | Table | Picture | Sample | Section
 
 
 class Gallery:

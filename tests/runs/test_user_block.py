@@ -12,15 +12,16 @@ import pytest
 
 from igsm.cli.main import main
 from igsm.errors import UserError
-from igsm.runs.blocks import pinned_everywhere, require_tokens_apart
 from igsm.runs.config import differences, load_config
 from igsm.runs.files import resolve
 from igsm.runs.hardware import named_hardware
 from igsm.runs.memory import gradient_bytes
 from igsm.runs.run import Run
 from igsm.runs.settings import model_config
+from igsm.runs.user_block import pinned_everywhere, require_tokens_apart
 from igsm.sweep.stages import stages
 from models import Transformer
+from models.inspection import survey
 from tests.support import ROOT
 
 SOURCE = (ROOT / "examples/gated_block.py").read_text()
@@ -46,6 +47,7 @@ def test_the_example_decodes_with_a_cache_as_in_a_full_pass_and_is_counted(tmp_p
     whole = jax.jit(Transformer.final_states)(model, tokens)
     np.testing.assert_allclose(np.concatenate(states, 1), whole, atol=1e-4)
     require_tokens_apart(shape)
+    assert len(survey(dataclasses.replace(shape, canon=True)).history) == 6 + 1
 
 
 def test_the_memory_plan_grows_with_loops_canon_layers_and_a_block(tmp_path):
@@ -139,8 +141,22 @@ def test_a_wrong_block_is_named_before_anything_is_written(tmp_path, capsys, old
     assert cause in line and not (tmp_path / "run").exists()
 
 
-def test_a_models_py_beside_a_script_is_named(tmp_path):
+BESIDE_MODELS_PY = """
+import importlib
+from ml_collections_configs import med
+import igsm.checking, igsm.data, igsm.probing, igsm.runs.config, igsm.runs.mesh
+
+assert igsm.runs.config.load_config("med").model == med.get_config().model
+for name in "evaluator training.loop runs.run export studies sweep report.page tasks".split():
+    try:
+        importlib.import_module(f"igsm.{name}")
+    except ImportError as error:
+        print(error)
+"""
+
+
+def test_a_models_py_beside_a_script_is_named_where_it_is_in_the_way(tmp_path):
     (tmp_path / "models.py").touch()
-    (tmp_path / "script.py").write_text("import igsm.checking\nimport igsm.evaluator\n")
-    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
-    assert f"{tmp_path / 'models.py'} hides the package `models`" in done.stderr.splitlines()[-1]
+    (tmp_path / "script.py").write_text(BESIDE_MODELS_PY)
+    printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True)
+    assert printed.count(f"{tmp_path / 'models.py'} hides the package `models`") == 8
