@@ -21,7 +21,7 @@ from igsm.training.loop import train
 jax.config.update("jax_num_cpu_devices", 4)
 cache_compilations()
 
-_LONGEST_FIRST = ("training", "data", "probing", "released", "studies", "models", "evaluation")
+_LONGEST_FIRST = ("training", "data", "probing", "docs", "sweep", "selftest", "studies", "models")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -105,6 +105,7 @@ def test_gpt2_agrees_with_pytorch_hooks(places):
     )
 
 
+@pytest.mark.slow
 def test_a_looped_model_with_canon_layers_is_patched_at_each_depth():
     config = ModelConfig(50, layers=1, heads=2, head_dim=8, init_std=0.3, loops=2, canon=True)
     model = Transformer(config, jax.random.key(0))

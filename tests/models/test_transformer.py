@@ -194,6 +194,7 @@ def test_canon_layers_are_counted_and_a_loop_adds_work_but_no_weights(options):
     assert jax.eval_shape(lambda model: model.init_cache(1, 5), shapes).keys_LBHSK.shape[0] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [{}, {"unroll": True, "remat": True}])
 def test_a_looped_layers_gradient_is_the_sum_over_its_uses(how):
     looped = random_model(dataclasses.replace(CONFIG, layers=2, loops=2, **how))

@@ -161,6 +161,7 @@ def test_saying_yes_to_everything_reads_nothing_out():
     assert [each["value"] for each in read_out_layers(lines)] == [2, 3, None]
 
 
+@pytest.mark.slow
 def test_probes_are_plotted_over_training_and_recompute_fits_them_anew(
     workdir, monkeypatch, capsys
 ):

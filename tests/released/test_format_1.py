@@ -157,6 +157,7 @@ def test_a_sweep_is_finished_and_reports(stored, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_study_is_finished_and_reports(stored):
     before = contents(stored / "study/arrays"), read_lines(stored / "study/results.jsonl")
     stamp = (stored / "study/results.jsonl").stat().st_mtime_ns

@@ -33,6 +33,7 @@ def with_block(folder, source=SOURCE, name="GatedBlock", preset="smoke"):
     return pinned_everywhere(load_config(preset, {"model.block": f"{folder}/mine.py:{name}"}))
 
 
+@pytest.mark.slow
 def test_the_example_decodes_with_a_cache_as_in_a_full_pass_and_is_counted(tmp_path):
     shape = dataclasses.replace(model_config(with_block(tmp_path)), init_std=0.3)
     model, tokens = Transformer(shape, jax.random.key(0)), np.arange(16).reshape(2, 8)

@@ -88,6 +88,7 @@ def test_a_cpu_plans_from_its_total_memory_shared_among_cells_and_devices(
     assert 8 * GIB < hardware_of(config, one_device).memory <= 12 * GIB
 
 
+@pytest.mark.slow
 def test_a_run_with_little_memory_says_how_it_splits_and_learns_the_same(
     unbroken, one_device, tmp_path, caplog, monkeypatch
 ):
