@@ -19,7 +19,7 @@ from igsm.runs.run import Run
 from igsm.tasks import Task, find_tasks
 
 
-def _print(run: Run, tasks: Sequence[Task], results: Results) -> None:
+def _print(run: Run, tasks: Sequence[Task], results: Results, over_training: bool) -> None:
     results = {name: lines for name, lines in results.items() if lines}
     if not results:
         return
@@ -33,7 +33,9 @@ def _print(run: Run, tasks: Sequence[Task], results: Results) -> None:
     for task in tasks:
         if task.name in results:
             print(f"\n{task.table(results[task.name]).text()}")
-    plots = [path for task in results if (path := folder / f"{task}.png").exists()]
+    plots = [folder / f"{task.name}.png" for task in tasks]
+    plots += [plot_over_training_path(run, task) for task in tasks if over_training]
+    plots = [path for path in plots if path.exists()]
     print(f"\nResults: {folder}", *(f"Plot:    {path}" for path in plots), sep="\n", flush=True)
 
 
@@ -59,18 +61,14 @@ def main(argv: Sequence[str]) -> int:
     with runtime.started(flags.cluster(args)):
         # Only now, since a user's file may use a device as it is run.
         tasks = find_tasks([task.strip() for task in args.tasks.split(",")])
+        over_training = args.follow or args.step == "all"
         evaluated: Iterable[Results]
-        if args.follow or args.step == "all":
+        if over_training:
             evaluated = evaluate_each(args.workdir, tasks, follow=args.follow, **options)
         else:
             step = None if args.step is None else int(args.step)
             evaluated = [evaluate(args.workdir, tasks, step=step, **options)]
         for results in evaluated:
             if runtime.is_main_process():
-                _print(Run.open(args.workdir), tasks, results)
-        for task in (
-            tasks if (args.follow or args.step == "all") and runtime.is_main_process() else ()
-        ):
-            if (plot := plot_over_training_path(Run.open(args.workdir), task)).exists():
-                print(f"Plot:    {plot}")
+                _print(Run.open(args.workdir), tasks, results, over_training)
     return 0

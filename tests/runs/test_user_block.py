@@ -147,7 +147,7 @@ import importlib
 from ml_collections_configs import med
 import igsm.checking, igsm.data, igsm.probing, igsm.runs.config, igsm.runs.mesh
 
-assert igsm.runs.config.load_config("med").model == med.get_config().model
+assert igsm.runs.config.load_config("med").to_dict() == med.get_config().to_dict()
 for name in "evaluator training.loop runs.run export studies sweep report.page tasks".split():
     try:
         importlib.import_module(f"igsm.{name}")

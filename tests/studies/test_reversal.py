@@ -222,7 +222,7 @@ def test_another_config_or_other_work_is_left_alone(finished, tmp_path):
         ({"sweep.shapes": "1x20x12"}, "sweep.shapes: 12 heads do not divide"),
         ({"sweep.shapes": "1x20"}, "LAYERSxWIDTHxHEADS"),
         ({"sweep.positions": "alibi"}, "sweep.positions: positions must be one of"),
-        ({"experiments": "E8"}, "experiments cannot be 'E8'"),
+        ({"experiments": "E8"}, "experiments must be one of E1, .*, not 'E8'"),
         ({"train.learning_rate": "nan"}, "train.learning_rate must be"),
     ],
 )
