@@ -16,7 +16,7 @@ from igsm.report.figures import mean_and_spread
 from igsm.report.groups import RATE_KEYS, Group, Score, SplitScores, split_scores
 from igsm.report.models import SHAPE_KEYS, Model, Shape
 from igsm.report.paired import Comparison, Difference, Grader
-from igsm.report.sections import HOW_TO_READ, differences_table
+from igsm.report.sections import HOW_TO_READ, differences_table, key_and_value
 from igsm.runs.config import differences, flatten, matters, require_key
 from ml_collections_configs import base
 
@@ -40,7 +40,7 @@ class Variant(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.key}={self.value}" if self.value not in ("", ()) else f"no {self.key}"
+        return key_and_value(self.key, self.value)
 
     def scores_on(self, split: str) -> SplitScores:
         return SplitScores(self.group, split)

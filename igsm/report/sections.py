@@ -22,11 +22,19 @@ HOW_TO_READ = (
 )
 
 
+def key_and_value(key: str, value: object) -> str:
+    return f"no {key}" if value in ("", ()) else f"{key}={value}"
+
+
+def _what_sets_apart(group: Group) -> str:
+    return ", ".join(key_and_value(*each) for each in group.distinguishing.items())
+
+
 def title(group: Group) -> str:
     family, departures = paper.nearest(group.config)
     name = f"Setting {group.number}"
     if 0 < len(group.distinguishing) <= 3:
-        name += "".join(f", {key}={value}" for key, value in group.distinguishing.items())
+        name += f", {_what_sets_apart(group)}"
     if departures:
         return f"{name} (not the paper's)"
     return f"{name}: {family}_{group.config.data.format}"
@@ -48,8 +56,7 @@ def introduction(group: Group) -> Iterator[Text]:
             "label",
         )
     if group.distinguishing:
-        values = ", ".join(f"{key}={value}" for key, value in group.distinguishing.items())
-        yield Text(f"What sets these runs apart: {values}.")
+        yield Text(f"What sets these runs apart: {_what_sets_apart(group)}.")
     for key, rates in group.own_rates.items():
         values = "; ".join(f"{rate} for {shape.name}" for shape, rate in rates.items())
         yield Text(f"Each shape has its own {key}: {values}.", "warning")
