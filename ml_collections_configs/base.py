@@ -28,7 +28,9 @@ def get_config() -> ConfigDict:
                 "category_size": 100,
                 "ordered_letters": False,
                 "ordered_names": False,
-                "tokens": "gpt2",  # or "word", "name", "parameter", "terse", "direct"
+                "tokens": "gpt2",  # or "word", "name", "parameter", "terse", "direct", "plan"
+                "questions": 1,  # up to so many share a problem's statements in training
+                "targets": "drawn",  # or, with plan tokens, all the "valid" next steps alike
             },
             # ModelConfig lists and explains these. Its None has no form as a config value.
             "model": model_options.DEFAULTS

@@ -43,18 +43,18 @@ class Block(nnx.Module):
     def __init__(self, config: ModelConfig, key: jax.Array) -> None:
         rngs, width = nnx.Rngs(key), config.width
 
-        def linear(inputs: int, outputs: int, std: float, qkv: bool = False) -> _Linear:
+        def linear(inputs: int, outputs: int, shrink: float, qkv: bool = False) -> _Linear:
             return _Linear(
                 inputs,
                 outputs,
                 use_bias=config.biases == "all" or (qkv and config.biases == "qkv"),
-                kernel_init=nnx.initializers.normal(std),
+                kernel_init=nnx.initializers.normal(config.matrix_std(inputs) / shrink),
                 dtype=jnp.dtype(config.dtype),
                 rngs=rngs,
             )
 
         # GPT-2 shrinks whatever writes to the residual stream.
-        reads, writes = config.init_std, config.init_std / (2 * config.depth) ** 0.5
+        reads, writes = 1, (2 * config.depth) ** 0.5
         self.config = config
         self.attention_norm = make_norm(config, rngs)
         self.query = linear(width, width, reads, qkv=True)

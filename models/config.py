@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 CANON_TAPS = 4  # this token, and the three before it
+TOKEN_USES = 4  # the tokens of one group, in a summed embedding
 
 
 class Decides(enum.Enum):
@@ -62,9 +63,8 @@ class ModelConfig:
     rotary_base: float = 10_000.0
     init_std: float = _option(0.02, Decides.TRAINING)  # of the blocks' first weights
     embedding_std: float = _option(0.02, Decides.TRAINING)
-    dropout: float = _option(
-        0.0, Decides.TRAINING
-    )  # on the embeddings and each block's two outputs
+    # On the embeddings and each block's two outputs.
+    dropout: float = _option(0.0, Decides.TRAINING)
     # Of matrix products. Weights and the residual stream are float32.
     dtype: str = _option("float32", Decides.TRAINING, ("float32", "bfloat16"))
     remat: bool = _option(False, Decides.SPEED)  # recompute each block in the backward pass
@@ -87,6 +87,10 @@ class ModelConfig:
     loops: int = 1  # the stack of layers is applied so many times, with the same weights
     canon: bool = False  # each block has Canon layers
     block: UserBlock | None = None
+    # "summed" adds two rows to token t's own: one for its group, t // 4, and one for t % 4.
+    embedding: str = _option("table", among=("table", "summed"))
+    # "fan_in" starts each matrix at 1 / sqrt(its inputs), an untied output layer too.
+    init: str = _option("fixed", Decides.TRAINING, ("fixed", "fan_in"))
 
     @classmethod
     def defaults(cls, *kinds: Decides) -> dict[str, Any]:
@@ -179,6 +183,13 @@ class ModelConfig:
         return self.rotary_dim or self.head_dim
 
     @property
+    def token_groups(self) -> int:
+        return -(-self.vocab_size // TOKEN_USES)
+
+    def matrix_std(self, inputs: int) -> float:
+        return inputs**-0.5 if self.init == "fan_in" else self.init_std
+
+    @property
     def canon_channels(self) -> dict[str, int]:
         """The parts of a block that a Canon layer follows, with the size of their output."""
         sizes = dict.fromkeys(("attention_norm", "query", "mlp_norm"), self.width)
@@ -216,6 +227,7 @@ class ModelConfig:
         """The number of weights, with or without the embeddings and the output layer."""
         rows = self.vocab_size * (1 if self.tied else 2)
         rows += self.max_positions if self.positions == "learned" else 0
+        rows += self.token_groups + TOKEN_USES if self.embedding == "summed" else 0
         body = self.layers * self.block_weights + self._norm_weights
         return body + (rows * self.width if embeddings else 0)
 

@@ -8,7 +8,7 @@ from flax import nnx
 
 from models.block import make_block, make_norm
 from models.cache import AnyCache, CachingContext, empty_cache
-from models.config import ModelConfig, precision_of
+from models.config import TOKEN_USES, ModelConfig, precision_of
 from models.context import Context, dropout
 from models.layout import gathered
 from models.rotary import Rotation, rotation
@@ -19,12 +19,19 @@ class Transformer(nnx.Module):
     """Every weight of `blocks` has the layer on axis 0."""
 
     def __init__(self, config: ModelConfig, key: jax.Array) -> None:
-        def table(key: jax.Array, rows: int) -> nnx.Param:
-            return nnx.Param(config.embedding_std * jax.random.normal(key, (rows, config.width)))
+        def table(key: jax.Array, rows: int, std: float = config.embedding_std) -> nnx.Param:
+            return nnx.Param(std * jax.random.normal(key, (rows, config.width)))
 
         embedding_key, blocks_key, position_key, output_key = jax.random.split(key, 4)
         self.config = config
-        self.embedding = table(embedding_key, config.vocab_size)
+        if config.embedding == "summed":
+            own_key, group_key, use_key = jax.random.split(embedding_key, 3)
+            # Small, so that at first the tokens of a group differ only by their use.
+            self.embedding = table(own_key, config.vocab_size, config.embedding_std / 10)
+            self.group_embedding = table(group_key, config.token_groups)
+            self.use_embedding = table(use_key, TOKEN_USES)
+        else:
+            self.embedding = table(embedding_key, config.vocab_size)
         self.blocks = jax.vmap(functools.partial(make_block, config))(
             jax.random.split(blocks_key, config.layers)
         )
@@ -32,28 +39,38 @@ class Transformer(nnx.Module):
         if config.positions == "learned":
             self.position_embedding = table(position_key, config.max_positions)
         if not config.tied:
-            self.output_embedding = table(output_key, config.vocab_size)
+            std = config.width**-0.5 if config.init == "fan_in" else config.embedding_std
+            self.output_embedding = table(output_key, config.vocab_size, std)
 
     def __call__(
         self,
         tokens_BT: jax.Array,
         dropout_key: jax.Array | None = None,
         mask_BTT: jax.Array | None = None,
+        positions_BT: jax.Array | None = None,
     ) -> jax.Array:
         """The next token's logits [B, T, V], in float32. Dropout applies only with a key."""
-        return self.logits(self.final_states(tokens_BT, dropout_key, mask_BTT))
+        return self.logits(self.final_states(tokens_BT, dropout_key, mask_BTT, positions_BT))
 
     def final_states(
         self,
         tokens_BT: jax.Array,
         dropout_key: jax.Array | None = None,
         mask_BTT: jax.Array | None = None,
+        positions_BT: jax.Array | None = None,
     ) -> jax.Array:
         """The states [B, T, D] after the last layer, for when few of their logits are wanted."""
-        return self._read(self.embed(tokens_BT), None, mask_BTT, dropout_key)[1].x_BTD
+        return self._read(self.embed(tokens_BT), positions_BT, mask_BTT, dropout_key)[1].x_BTD
 
     def embed(self, tokens: jax.Array) -> jax.Array:
-        return gathered(self.embedding[...])[tokens]
+        return gathered(self.input_VD)[tokens]
+
+    @property
+    def input_VD(self) -> jax.Array:
+        if self.config.embedding == "table":
+            return self.embedding[...]
+        shared = self.group_embedding[...][:, None] + self.use_embedding[...]
+        return self.embedding[...] + shared.reshape(-1, self.config.width)[: self.config.vocab_size]
 
     def positioned(
         self, x_BTD: jax.Array, positions_BT: jax.Array | None = None
@@ -69,7 +86,7 @@ class Transformer(nnx.Module):
 
     @property
     def output_VD(self) -> jax.Array:
-        return (self.embedding if self.config.tied else self.output_embedding)[...]
+        return self.input_VD if self.config.tied else self.output_embedding[...]
 
     def logits(self, x: jax.Array) -> jax.Array:
         """The final norm and the output layer, on states [..., D]."""

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from igsm.data.feasibility import CHUNK, check_feasible, draw_chunk
-from igsm.data.graphs.problems import Problems, draw_problems
+from igsm.data.graphs.problems import Problems, ask_further, draw_problems
 from igsm.data.graphs.search import spread
 from igsm.data.integers.concatenation import MAX_LENGTH, Layout, spell
 from igsm.data.settings import ProblemSet, Style
@@ -29,19 +29,23 @@ logger = logging.getLogger(__name__)
 class Rows(NamedTuple):
     tokens: Array  # [rows, context]
     roles: Array
+    leeway: Array | None = None  # of plan tokens: how many places earlier a step could have come
 
 
 class _Packing(NamedTuple):
     marks: Array  # [context, rows]
-    filled: Array
+    opens_question: Array
+    leeway: Array
+    filled: Array  # [rows]
     taken: Array
     failed: Array
 
 
-def pack_rows(source: Source, indices: Array, context: int) -> Rows:
-    """Row r holds problems (r, 0), (r, 1), ..., leaving out those longer than the context.
+def pack_rows(source: Source, indices: Array, context: int, questions: int = 1) -> Rows:
+    """Row r holds problems (r, 0), (r, 1), ..., each with up to that many questions.
 
-    Each round draws one problem a row on average, all for the rows that are not yet full.
+    A problem is left out if it is longer than the context with its own question alone. Each round
+    draws one problem a row on average, all for the rows that are not yet full.
     """
     style = source.style
     table, count = vocabulary(style.world).table, len(indices)
@@ -52,29 +56,39 @@ def pack_rows(source: Source, indices: Array, context: int) -> Rows:
 
     def add_problems(state: _Packing) -> _Packing:
         row, rank, _ = spread(waiting(state), count)
-        problems = draw_problems(source, indices[row], state.taken[row] + rank)
-        pieces, roles = text_pieces_of(style, problems)
-        layout = Layout.of(table, pieces)
-        length = jnp.where(problems.found & (layout.length <= context), layout.length, 0)
+        which = (source, indices[row], state.taken[row] + rank)
+        problems = draw_problems(*which)
+        further = ask_further(*which, problems, questions - 1) if questions > 1 else None
+        pieces = text_pieces_of(style, problems, further)
+        layout, opens = Layout.of(table, pieces.numbers), pieces.roles == Role.QUESTION
+        alone = layout.offsets[np.flatnonzero(opens)[1]] + 1 if questions > 1 else layout.length
+        length = jnp.where(problems.found & (alone <= context), layout.length, 0)
         ahead = jnp.where((row[:, None] == row) & (rank[:, None] < rank), length[:, None], 0).sum(0)
         shift = jnp.where(length > 0, state.filled[row] + ahead, context)
+        places = layout.places(shift, context)
+        # A mark has no room for a fifth role.
+        tags = np.where(opens, Role.PROBLEM, pieces.roles)[:, None]
         return _Packing(
-            layout.mark(state.marks, row, shift, jnp.asarray(roles)[:, None]),
+            layout.mark(state.marks, row, shift, jnp.asarray(tags)),
+            state.opens_question.at[places[opens], row].set(True, mode="drop"),
+            state.leeway.at[places, row].set(pieces.leeway, mode="drop"),
             state.filled.at[row].add(length),
             state.taken.at[row].add(1),
             ~problems.found.all(),
         )
 
-    zeros = jnp.zeros(count, jnp.int32)
-    start = _Packing(jnp.zeros((context, count), jnp.uint32), zeros, zeros, jnp.array(False))
+    zeros, blank = jnp.zeros(count, jnp.int32), jnp.zeros((context, count), jnp.int32)
+    start = _Packing(blank.astype(jnp.uint32), blank > 0, blank, zeros, zeros, jnp.array(False))
     end = lax.while_loop(lambda state: waiting(state).any(), add_problems, start)
     tokens, roles = spell(table, end.marks, jnp.where(end.failed, 0, end.filled))
-    return Rows(tokens.T, roles.T)
+    if questions > 1:
+        roles = jnp.where(end.opens_question, np.int8(Role.QUESTION), roles)
+    return Rows(tokens.T, roles.T, end.leeway.T if style.world.tokens == "plan" else None)
 
 
 @functools.partial(jax.jit, static_argnames="style")
 def _lengths(style: Style, problems: Problems) -> Array:
-    return Layout.of(vocabulary(style.world).table, text_pieces_of(style, problems)[0]).length
+    return Layout.of(vocabulary(style.world).table, text_pieces_of(style, problems).numbers).length
 
 
 def check_context(problems: ProblemSet, context: int) -> float:

@@ -12,9 +12,10 @@ DATA_VERSION = 2
 MAX_OP = 52  # each operation takes a letter
 MAX_IP = 48
 MAX_MODULUS = 100
+MAX_QUESTIONS = 32
 GROUP_SIZE = 20
 BUCKETS = 23
-TOKENS = ("gpt2", "word", "name", "parameter", "terse", "direct")
+TOKENS = ("gpt2", "word", "name", "parameter", "terse", "direct", "plan")
 SPLITS = {"train": range(16), "test": range(16, BUCKETS), "all": range(BUCKETS)}
 
 
@@ -32,7 +33,7 @@ class World:
     @property
     def whole_parameters(self) -> bool:
         """Whether "A's B" is one token."""
-        return self.tokens in ("parameter", "terse", "direct")
+        return self.tokens in ("parameter", "terse", "direct", "plan")
 
     def __post_init__(self) -> None:
         require_within("modulus", self.modulus, 2, MAX_MODULUS)
@@ -82,6 +83,11 @@ class ProblemSet:
         require_among(vars(self), "format", ("pq", "qp"))
         if not 0 <= self.retry_rate <= 0.9:
             raise UserError(f"the retry rate must be from 0 to 0.9, not {self.retry_rate!r}")
+        if self.world.tokens == "plan" and (self.format != "pq" or self.retry_rate):
+            raise UserError(
+                "a plan follows its question at once and takes no step back, so the plan tokens "
+                "need the format pq and a retry rate of 0"
+            )
         if self.max_op > _most_operations(self.max_ip):
             raise self.out_of_reach(self.max_op)
 

@@ -3,6 +3,7 @@
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet, World
+from igsm.data.settings import MAX_QUESTIONS
 from igsm.data.text.vocabulary import vocabulary
 from igsm.errors import UserError
 from igsm.requirements import require_among, require_at_least
@@ -17,6 +18,7 @@ _AT_LEAST = {
     "seed": 0,
     "data.context": 2,
     "data.rows": 0,
+    "data.questions": 1,
     "model.loops": 1,
     "mesh.fsdp": 1,
     "mesh.memory_gib": 0,
@@ -43,6 +45,7 @@ _AT_LEAST = {
 _BELOW = {
     "seed": 2**32,
     "data.rows": ROW_LIMIT,
+    "data.questions": MAX_QUESTIONS + 1,
     "model.loops": 1_025,
     "train.steps": 2**31,
     "train.beta1": 1,
@@ -118,12 +121,22 @@ def training_flops(config: ConfigDict) -> int:
     return training_tokens(config) * model_config(config).flops_per_token(config.data.context)
 
 
+def _check_what_data_keys_need(config: ConfigDict) -> None:
+    if config.data.questions > 1 and config.data.format != "pq":
+        raise UserError("data.questions above 1 needs data.format=pq: the statements come first")
+    for key, value in (("data.targets", "valid"), ("model.embedding", "summed")):
+        if config[key] == value and config.data.tokens != "plan":
+            raise UserError(f"{key}={value} needs data.tokens=plan")
+
+
 def validate(config: ConfigDict) -> None:
     """Raises UserError for a value of `seed`, `data`, `model`, `train` or `mesh` that is wrong
     whatever the devices."""
     require_at_least(config, _AT_LEAST, below=_BELOW)
     require_among(config, "data.loss_on", ("all", "solution"))
+    require_among(config, "data.targets", ("drawn", "valid"))
     require_among(config, "train.optimizer", OPTIMIZERS)
+    _check_what_data_keys_need(config)
     require_positions(config, config.data.context, "data.context")
     model, train = _model_of_our_blocks(config), config.train
     if train.final_rate > 1:

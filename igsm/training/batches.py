@@ -39,14 +39,16 @@ def row_order(config: ConfigDict) -> grain.MapDataset[int]:
 def batch_shapes(config: ConfigDict, mesh: Mesh) -> Rows:
     shape = (config.train.batch_size, config.data.context)
     array: Any = jax.ShapeDtypeStruct(shape, np.int32, sharding=batch_sharding(mesh))
-    return Rows(array, array)
+    return Rows(array, array, array if config.data.tokens == "plan" else None)
 
 
-@functools.partial(jax.jit, static_argnames=("context", "mesh"))
-def generate_rows(source: Source, indices: jax.Array, context: int, mesh: Mesh) -> Rows:
+@functools.partial(jax.jit, static_argnames=("context", "mesh", "questions"))
+def generate_rows(
+    source: Source, indices: jax.Array, context: int, mesh: Mesh, questions: int = 1
+) -> Rows:
     """Each device makes the rows of its own share of `indices`."""
     return jax.shard_map(
-        lambda source, indices: pack_rows(source, indices, context),
+        lambda source, indices: pack_rows(source, indices, context, questions),
         mesh=mesh,
         in_specs=(PartitionSpec(), PartitionSpec(AXES)),
         out_specs=PartitionSpec(AXES),
@@ -73,7 +75,7 @@ class Batches:
     """`batches[n]` is the batch after `n` steps. Neither the mesh nor a resume changes a token."""
 
     def __init__(self, config: ConfigDict, mesh: Mesh) -> None:
-        self._mesh, self._context = mesh, config.data.context
+        self._mesh, self._layout = mesh, (config.data.context, mesh, config.data.questions)
         self._order = row_order(config) if config.data.rows else None
         self._share = config.train.batch_size // mesh.size
         rows = rows_per_call(mesh.devices.flat[0].platform, self._share)
@@ -84,12 +86,12 @@ class Batches:
 
     def trace(self) -> jax.stages.Traced:
         """The generator's program. Compiling it ahead spares the first batch the wait."""
-        return generate_rows.trace(self._source, self._indices(0), self._context, self._mesh)
+        return generate_rows.trace(self._source, self._indices(0), *self._layout)
 
     def __getitem__(self, done: int) -> Rows:
         call, part = divmod(done, self.steps_per_call)
         if self._made is None or self._made[0] != call:
-            rows = generate_rows(self._source, self._indices(call), self._context, self._mesh)
+            rows = generate_rows(self._source, self._indices(call), *self._layout)
             self._made = (call, rows)
         return _take(self._made[1], self._parts[part], self._share, self._mesh)
 

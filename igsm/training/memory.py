@@ -97,7 +97,7 @@ def step_bytes(config: ConfigDict, hardware: Hardware, split: Split) -> float:
 
 def _keys_in_tables(config: ConfigDict, hardware: Hardware) -> float:
     model, context = config.model, config.data.context
-    if config.data.separate_problems or model.attention_dropout:
+    if config.data.separate_problems or config.data.questions > 1 or model.attention_dropout:
         return context
     kernel = model.attention
     if kernel == "auto":

@@ -15,6 +15,7 @@ from igsm.runs.mesh import batch_sharding, replicated, shardings_of
 from igsm.runs.settings import problem_set
 from igsm.runs.weights import DROPOUT_STREAM
 from igsm.training.batches import batch_shapes
+from igsm.training.examples import examples_of, target_roles, valid_steps
 from igsm.training.optimizer import make_optimizer, schedule
 from igsm.training.state import TrainState, state_shapes
 from models import Transformer
@@ -27,7 +28,7 @@ def trace_step(config: ConfigDict, mesh: Mesh) -> jax.stages.Traced:
     is how all processes learn, at the same step and at no extra cost, that one was told to stop.
     """
     optimizer = make_optimizer(config.train)
-    shapes = state_shapes(config, mesh)
+    shapes, end = state_shapes(config, mesh), vocabulary(problem_set(config).world).end
 
     def step(
         state: TrainState, rows: Rows, seed: jax.Array, requests: jax.Array
@@ -37,10 +38,11 @@ def trace_step(config: ConfigDict, mesh: Mesh) -> jax.stages.Traced:
         gradient, losses_BT = _gradient(config, state.model, rows, key, shardings_of(shapes.model))
         updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.model)
         model = optax.apply_updates(state.model, updates)
+        roles_BT = target_roles(rows, end)
         metrics = {
-            "loss": _mean(losses_BT, carries_loss(config.data, rows.roles)),
-            "problem_loss": _mean(losses_BT, rows.roles == Role.PROBLEM),
-            "solution_loss": _mean(losses_BT, rows.roles == Role.SOLUTION),
+            "loss": _mean(losses_BT, carries_loss(config.data, roles_BT)),
+            "problem_loss": _mean(losses_BT, roles_BT == Role.PROBLEM),
+            "solution_loss": _mean(losses_BT, roles_BT == Role.SOLUTION),
             "learning_rate": schedule(config.train, config.train.learning_rate)(state.step),
             "gradient_norm": optax.tree.norm(gradient),
             "weight_norm": optax.tree.norm(model),
@@ -63,36 +65,33 @@ def carries_loss(data: ConfigDict, roles: jax.Array) -> jax.Array:
     )
 
 
-def _within_problems(inputs_BT: jax.Array, end: int) -> jax.Array:
-    """A causal mask in which each problem sees what its prompt would: `end`, and itself."""
-    problem_BT = jnp.cumsum(inputs_BT == end, axis=1)
-    return (problem_BT[:, :, None] == problem_BT[:, None]) & jnp.tri(inputs_BT.shape[1], dtype=bool)
-
-
 def _gradient(
     config: ConfigDict, model: Transformer, rows: Rows, key: jax.Array, shardings: Any
 ) -> tuple[Transformer, jax.Array]:
     """The gradient of the mean loss over the whole batch, and each token's loss."""
     end = vocabulary(problem_set(config).world).end
-    counted_BT = carries_loss(config.data, rows.roles)
+    counted_BT = carries_loss(config.data, target_roles(rows, end))
     weights_BT = counted_BT / jnp.maximum(counted_BT.sum(), 1)
 
     def loss(
-        model: Transformer, tokens_BT: jax.Array, weights_BT: jax.Array, key: jax.Array
+        model: Transformer, rows: Rows, weights_BT: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        # A row starts as a prompt does.
-        inputs_BT = jnp.pad(tokens_BT[:, :-1], ((0, 0), (1, 0)), constant_values=end)
-        mask_BTT = _within_problems(inputs_BT, end) if config.data.separate_problems else None
-        logits_BTV = model(inputs_BT, key, mask_BTT)
-        is_target_BTV = tokens_BT[..., None] == jnp.arange(logits_BTV.shape[-1])
-        target_BT = jnp.where(is_target_BTV, logits_BTV, 0).sum(-1)
+        inputs_BT, targets_BT, positions_BT, mask_BTT = examples_of(config.data, rows, end)
+        logits_BTV = model(inputs_BT, key, mask_BTT, positions_BT)
+        is_target_BTV = targets_BT[..., None] == jnp.arange(logits_BTV.shape[-1])
+        if config.data.targets == "valid":
+            assert rows.leeway is not None
+            shares_BTV = jnp.matmul(valid_steps(rows.leeway), is_target_BTV, precision="highest")
+            target_BT = (shares_BTV * logits_BTV).sum(-1)
+        else:
+            target_BT = jnp.where(is_target_BTV, logits_BTV, 0).sum(-1)
         losses_BT = jax.nn.logsumexp(logits_BTV, -1) - target_BT
         return (losses_BT * weights_BT).sum(), losses_BT
 
     differentiate = jax.grad(loss, has_aux=True)
     parts = config.train.microbatches
     if parts == 1:
-        return differentiate(model, rows.tokens, weights_BT, key)
+        return differentiate(model, rows, weights_BT, key)
 
     def accumulate(total: Transformer, part: tuple[jax.Array, ...]) -> tuple[Any, jax.Array]:
         gradient, losses = differentiate(model, *part)
@@ -102,7 +101,7 @@ def _gradient(
         # Dealt like cards, so that each device keeps its own rows and has some in every part.
         return x_BT.reshape(-1, parts, x_BT.shape[1]).swapaxes(0, 1)
 
-    dealt = (deal(rows.tokens), deal(weights_BT), jax.random.split(key, parts))
+    dealt = (jax.tree.map(deal, rows), deal(weights_BT), jax.random.split(key, parts))
     gradient, losses = jax.lax.scan(accumulate, optax.tree.zeros_like(model), dealt)
     return gradient, losses.swapaxes(0, 1).reshape(weights_BT.shape)
 

@@ -36,3 +36,16 @@ def all_dependencies(inputs: BitSet) -> BitSet:
 def ready(inputs: BitSet, known: BitSet) -> BitSet:
     """The slots that are not known, though all their inputs are."""
     return set_where(~(inputs - known).any()) - known
+
+
+def heights(inputs: BitSet) -> Array:
+    """0 for a slot with no inputs, and else one more than its tallest input."""
+
+    def climb(state: tuple[BitSet, Array]) -> tuple[BitSet, Array]:
+        known, height = state
+        known |= ready(inputs, known)
+        return known, height + ~known.has(slots)
+
+    slots = every_slot(inputs.words[0].shape[1])
+    start = (BitSet.full(slots.shape[1:]), jnp.zeros_like(slots))
+    return lax.while_loop(lambda state: ready(inputs, state[0]).any().any(), climb, start)[1]

@@ -11,10 +11,11 @@ from jax.typing import ArrayLike
 from igsm.data.graphs.buckets import bucket_of
 from igsm.data.graphs.formulas import Formulas, define_unneeded
 from igsm.data.graphs.operations import Operations, Values, compute, operations_of
+from igsm.data.graphs.questions import Askable, further_questions, reask
+from igsm.data.graphs.retries import draw_mistakes
 from igsm.data.graphs.search import Core, search
 from igsm.data.graphs.sizes import draw_target
 from igsm.data.graphs.structure import Names, Structure, draw_names
-from igsm.data.graphs.variants import draw_mistakes, reask
 from igsm.data.integers.bitsets import NONE, BitSet
 from igsm.data.integers.draws import Key, Purpose
 from igsm.data.settings import MAX_OP
@@ -22,6 +23,7 @@ from igsm.data.source import Source
 
 # Far more than any set that `feasibility.check_feasible` lets through comes near.
 MAX_ROUNDS = 100_000
+_FURTHER = 1001  # a child of a problem's key that `search` never takes
 
 
 class Problems(NamedTuple):
@@ -61,6 +63,20 @@ def find_cores(
     return key, *search(source, key, jnp.where(op > 0, op, draw_target(source, key)), max_rounds)
 
 
+def _solution(
+    source: Source, key: Key, structure: Structure, sentences: Formulas, steps: Formulas
+) -> tuple[Array, Operations, Values, Array, Array]:
+    """The fields of `Problems` from `order` to `mistakes`."""
+    order, operations = steps.parameter, operations_of(steps, structure.edges)
+    alphabet = BitSet.full(key.low.shape, 2**MAX_OP - 1)
+    letters = alphabet.sample(lambda turn: key.bits(Purpose.LETTER, turn), len(order))
+    letters = jnp.where(source.ordered_letters, jnp.arange(len(order))[:, None], letters)
+    mistakes = jnp.zeros((0, *order.shape), jnp.int32)
+    if source.capacity.retries:
+        mistakes = draw_mistakes(source, key, structure, sentences, order)
+    return order, operations, compute(operations, source.modulus), letters, mistakes
+
+
 @jax.jit
 def _complete(source: Source, key: Key, core: Core, found: Array) -> Problems:
     capacity = source.capacity
@@ -73,24 +89,14 @@ def _complete(source: Source, key: Key, core: Core, found: Array) -> Problems:
     if capacity.reask:
         longer = ((0, capacity.solution - capacity.op), (0, 0))
         first_order = jnp.pad(steps.parameter, longer, constant_values=NONE)
-        new_order = reask(key, structure, sentences, capacity.solution)
+        askable = Askable.of(structure, sentences)
+        new_order = askable.order(key, reask(key, askable), capacity.solution)
         steps = sentences.select(jnp.where(source.reask, new_order, first_order))
-    order = steps.parameter
-    operations = operations_of(steps, structure.edges)
+    solution = _solution(source, key, structure, sentences, steps)
     if capacity.reask:
-        bucket = bucket_of(operations)
-
-    alphabet = BitSet.full(found.shape, 2**MAX_OP - 1)
-    letters = alphabet.sample(lambda turn: key.bits(Purpose.LETTER, turn), len(order))
-    letters = jnp.where(source.ordered_letters, jnp.arange(len(order))[:, None], letters)
-    mistakes = jnp.zeros((0, *order.shape), jnp.int32)
-    if capacity.retries:
-        mistakes = draw_mistakes(source, key, structure, sentences, order)
+        bucket = bucket_of(solution[1])
     names = draw_names(source, key, structure)
-    values = compute(operations, source.modulus)
-    return Problems(
-        found, structure, names, sentences, order, operations, values, letters, mistakes, bucket
-    )
+    return Problems(found, structure, names, sentences, *solution, bucket)
 
 
 def draw_problems(source: Source, index: ArrayLike, place: ArrayLike = 0) -> Problems:
@@ -100,3 +106,26 @@ def draw_problems(source: Source, index: ArrayLike, place: ArrayLike = 0) -> Pro
     """
     zeros = np.zeros(np.shape(index), np.int32)
     return _complete(source, *find_cores(source, index, place + zeros, zeros, np.int32(MAX_ROUNDS)))
+
+
+def ask_further(
+    source: Source, index: Array, place: Array, drawn: Problems, count: int
+) -> Problems:
+    """The `drawn` problems with `count` other questions each, along a new first axis.
+
+    One is not `found` if the problem has no more, or if its template is of another split.
+    """
+    key, structure, sentences = source.key.child(index, place), drawn.structure, drawn.sentences
+    askable = Askable.of(structure, sentences)
+
+    def ask(asked: tuple[Array, Array]) -> Problems:
+        number, question = asked
+        own = key.child(number, _FURTHER)
+        steps = sentences.select(askable.order(own, question, source.capacity.op))
+        solution = _solution(source, own, structure, sentences, steps)
+        bucket = bucket_of(solution[1])
+        found = (question != NONE) & (source.buckets >> bucket & 1 == 1)
+        return Problems(found, structure, drawn.names, sentences, *solution, bucket)
+
+    questions = further_questions(source, key, askable, drawn.question, count)
+    return jax.lax.map(ask, (jnp.arange(count), questions))

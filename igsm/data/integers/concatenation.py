@@ -41,12 +41,15 @@ class Layout(NamedTuple):
         ends = lax.associative_scan(jnp.add, spans >> 16)
         return Layout(ends - (spans >> 16), spans, ends[-1])
 
+    def places(self, shift: Array | int, nowhere: int) -> Array:
+        """Where each piece starts, if it is not empty."""
+        return jnp.where(self.spans >> 16 > 0, self.offsets + shift, nowhere)
+
     def mark(self, marks: Array, column: Array, shift: Array | int, tags: Array | int) -> Array:
         """Marks each lane's pieces in a column of `marks[length, columns]`, from `shift` on."""
-        place = jnp.where(self.spans >> 16 > 0, self.offsets + shift, len(marks))
-        mark = place.astype(jnp.uint32) << 17 | (tags << 15 | self.spans & 0xFFFF).astype(
-            jnp.uint32
-        )
+        place = self.places(shift, len(marks))
+        lower = (tags << 15 | self.spans & 0xFFFF).astype(jnp.uint32)
+        mark = place.astype(jnp.uint32) << 17 | lower
         return marks.at[place, column].max(mark, mode="drop")
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 from igsm.data.settings import World
+from igsm.data.text.plan import PLAN_MARKERS, tokens_of_parameter
 from igsm.data.text.wording import LEAD_INS, LETTERS, Phrase, categories
 
 
@@ -38,6 +39,10 @@ def _parameters(world: World) -> list[str]:
 
 @functools.cache
 def phrasebook(world: World) -> Phrasebook:
+    if world.tokens == "plan":
+        texts = [phrase.value if phrase in PLAN_MARKERS else "" for phrase in Phrase]
+        uses = [token for name in _parameters(world) for token in tokens_of_parameter(name)]
+        return Phrasebook(texts + uses, *[len(texts)] * 5)
     names = [f" {name}" for category, items in categories(world) for name in (*items, category)]
     whole = world.whole_parameters
     kinds = [

@@ -3,6 +3,7 @@
 import enum
 import functools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from igsm.data.graphs.dependencies import direct_inputs
 from igsm.data.graphs.formulas import MAX_INPUTS, NO_NUMBER
 from igsm.data.graphs.operations import ADD, COPY, THE_NUMBER
 from igsm.data.graphs.parameters import is_instance, unpack
@@ -20,6 +22,7 @@ from igsm.data.integers.concatenation import EMPTY, MAX_LENGTH, concatenate
 from igsm.data.settings import ProblemSet, Style, World
 from igsm.data.source import Capacity, most_retries
 from igsm.data.text.phrasebook import phrasebook, piece
+from igsm.data.text.plan import Use
 from igsm.data.text.vocabulary import vocabulary
 from igsm.data.text.wording import Phrase
 
@@ -31,6 +34,25 @@ class Role(enum.IntEnum):
     PROBLEM = 1
     SOLUTION = 2
     MISTAKE = 3  # a retry's "Define A's B as"; its "BACK." belongs to the solution
+    QUESTION = 4  # a question's first token, in rows whose problems have several
+
+
+class Pieces(NamedTuple):
+    """A stretch of each problem's text."""
+
+    numbers: Array  # [pieces, lanes], in the phrasebook
+    roles: np.ndarray  # [pieces]
+    leeway: Array  # [pieces, lanes]: how many places earlier a plan's step could have come
+
+    @staticmethod
+    def of(numbers: Array, roles: ArrayLike) -> "Pieces":
+        roles = np.broadcast_to(np.asarray(roles, np.int32), len(numbers))
+        return Pieces(numbers, roles, jnp.zeros_like(numbers))
+
+    @staticmethod
+    def joined(*parts: "Pieces") -> "Pieces":
+        numbers, roles, leeway = zip(*parts, strict=True)
+        return Pieces(jnp.concatenate(numbers), np.concatenate(roles), jnp.concatenate(leeway))
 
 
 def _only(condition: ArrayLike, *pieces: ArrayLike | Phrase) -> list[Array]:
@@ -44,25 +66,45 @@ def _in_turn(pieces: list[Array]) -> Array:
     return stacked.reshape(-1, stacked.shape[-1])
 
 
-def mention(world: World, names: Names, parameter: Array) -> tuple[Array, Array]:
-    """The two pieces of "A's B"."""
-    book = phrasebook(world)
+def parameter_number(world: World, names: Names, parameter: Array) -> Array:
+    """Among all the names that the world has for parameters, some of which never occur."""
+    category, owner, child = _names_in(names, parameter)
+    target = jnp.where(is_instance(parameter), child, world.category_size + (parameter & 3))
+    return (category * world.category_size + owner) * (world.category_size + 3) + target
+
+
+def _names_in(names: Names, parameter: Array) -> tuple[Array, Array, Array]:
+    """The owner's category, the owner, and for an instance parameter the item that it holds."""
     layer, item, target = unpack(parameter)
     items = names.items.reshape(16, -1)
-    category, owner = names.top_category + layer, at(items, 4 * layer + item)
-    child, instance = at(items, 4 * (layer + 1) + target), is_instance(parameter)
+    owner, child = at(items, 4 * layer + item), at(items, 4 * (layer + 1) + target)
+    return names.top_category + layer, owner, child
+
+
+def mention(world: World, names: Names, parameter: Array) -> tuple[Array, Array]:
+    """The two pieces of "A's B". With the plan tokens, it is the operand's."""
+    book = phrasebook(world)
     if world.whole_parameters:
-        first = book.owners + (category * world.category_size + owner) * (world.category_size + 3)
-        return first + jnp.where(instance, child, world.category_size + target - 4), jnp.zeros_like(
-            first
-        )
+        number = parameter_number(world, names, parameter)
+        number = len(Use) * number + Use.OPERAND if world.tokens == "plan" else number
+        return book.owners + number, jnp.zeros_like(number)
+    category, owner, child = _names_in(names, parameter)
     stride = world.category_size + 1
-    owned = jnp.where(instance, stride + child, (target - 3) * stride + world.category_size)
+    category_below = (unpack(parameter)[2] - 3) * stride + world.category_size
+    owned = jnp.where(is_instance(parameter), stride + child, category_below)
     return book.owners + category * stride + owner, book.names + category * stride + owned
+
+
+def _use(world: World, problems: Problems, parameter: Array, use: Use) -> Array:
+    operand, _ = mention(world, problems.names, parameter)
+    return jnp.where(parameter != NONE, operand - Use.OPERAND + use, EMPTY)
 
 
 def _statements(world: World, problems: Problems) -> Array:
     book, sentences = phrasebook(world), problems.sentences
+    if world.tokens == "plan":
+        operands = (_use(world, problems, each, Use.OPERAND) for each in sentences.inputs)
+        return _in_turn([_use(world, problems, sentences.parameter, Use.SUBJECT), *operands])
     present, count = sentences.parameter != NONE, sentences.input_count()
     subject = mention(world, problems.names, sentences.parameter)
     pieces = _only(present, Phrase.STATE, *subject, Phrase.EQUALS)
@@ -76,6 +118,8 @@ def _statements(world: World, problems: Problems) -> Array:
 
 
 def _question(world: World, problems: Problems) -> Array:
+    if world.tokens == "plan":
+        return _use(world, problems, problems.question[None], Use.QUESTION)
     book = phrasebook(world)
     owner, owned = mention(world, problems.names, problems.question[None])
     if world.whole_parameters:
@@ -84,7 +128,7 @@ def _question(world: World, problems: Problems) -> Array:
     return _in_turn(_only(True, Phrase.HOW_MANY, owned, Phrase.DOES, plain_owner, Phrase.HAVE))
 
 
-def _solution(world: World, problems: Problems) -> tuple[Array, np.ndarray]:
+def _solution(world: World, problems: Problems) -> Pieces:
     book, operations, values = phrasebook(world), problems.operations, problems.values
     present = operations.parameter != NONE
     opens, direct = present & operations.first, world.tokens == "direct"
@@ -122,33 +166,73 @@ def _solution(world: World, problems: Problems) -> tuple[Array, np.ndarray]:
     )
     pieces += _only(present & operations.last, Phrase.FULL_STOP)
     roles += [Role.SOLUTION] * (len(pieces) - len(roles))
-    return _in_turn(pieces), np.tile(roles, len(present))
+    answer = _in_turn(_only(problems.found, Phrase.ANSWER, book.numbers + problems.answer))
+    steps = Pieces.of(_in_turn(pieces), np.tile(roles, len(present)))
+    return Pieces.joined(steps, Pieces.of(answer, Role.SOLUTION))
 
 
-def text_pieces_of(style: Style, problems: Problems) -> tuple[Array, np.ndarray]:
-    """Each problem's pieces, [pieces, lanes], and their roles, [pieces]."""
+def _plan(world: World, problems: Problems) -> Pieces:
+    order, place = problems.order, jnp.arange(len(problems.order))[:, None]
+    inputs = direct_inputs(problems.sentences, problems.structure.edges)
+    uses = inputs.map(lambda word: at(word, order)).has(order[:, None])
+    earliest = jnp.where(uses, place[:, None] + 1, 0).max(0)
+    steps = Pieces.of(_use(world, problems, order, Use.STEP), Role.SOLUTION)
+    return steps._replace(leeway=place - earliest)
+
+
+def _marker(problems: Problems, phrase: Phrase, role: Role) -> Pieces:
+    return Pieces.of(jnp.full((1, len(problems.found)), piece(phrase)), role)
+
+
+def _answered(world: World, problems: Problems) -> Pieces:
+    """What follows the statements and the question, but for the end marker."""
+    solution = _plan if world.tokens == "plan" else _solution
+    return Pieces.joined(
+        _marker(problems, Phrase.SOLUTION, Role.PROBLEM), solution(world, problems)
+    )
+
+
+def _asked_and_answered(world: World, problems: Problems) -> Pieces:
+    question = _question(world, problems)
+    roles = [Role.QUESTION] + [Role.PROBLEM] * (len(question) - 1)
+    pieces = Pieces.joined(Pieces.of(question, roles), _answered(world, problems))
+    return pieces._replace(numbers=jnp.where(problems.found, pieces.numbers, EMPTY))
+
+
+def text_pieces_of(style: Style, problems: Problems, further: Problems | None = None) -> Pieces:
+    """Each problem's pieces. Its `further` questions and their solutions come before its end."""
     world = style.world
+    statements = Pieces.of(_statements(world, problems), Role.PROBLEM)
+    if further is None:
+        posed = {"p": statements, "q": Pieces.of(_question(world, problems), Role.PROBLEM)}
+        parts = [*(posed[part] for part in style.format), _answered(world, problems)]
+    else:
+        parts = [
+            statements,
+            _asked_and_answered(world, problems),
+            _one_after_another(world, further),
+        ]
+    start = _marker(problems, Phrase.PROBLEM, Role.PROBLEM)
+    return Pieces.joined(start, *parts, _marker(problems, Phrase.END, Role.SOLUTION))
 
-    def fixed(*pieces: Array | Phrase) -> Array:
-        return _in_turn(_only(jnp.ones_like(problems.found), *pieces))
 
-    parts = {"p": _statements(world, problems), "q": _question(world, problems)}
-    prompt = [
-        fixed(Phrase.PROBLEM),
-        *(parts[part] for part in style.format),
-        fixed(Phrase.SOLUTION),
-    ]
-    solution, roles = _solution(world, problems)
-    answer = fixed(Phrase.ANSWER, phrasebook(world).numbers + problems.answer, Phrase.END)
-    roles = np.concatenate([[Role.PROBLEM] * sum(map(len, prompt)), roles, [Role.SOLUTION] * 3])
-    return jnp.concatenate([*prompt, solution, answer]), roles.astype(np.int32)
+def _one_after_another(world: World, further: Problems) -> Pieces:
+    count, lanes = further.found.shape
+    side_by_side = jax.tree.map(
+        lambda x: jnp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], count * lanes), further
+    )
+    numbers, roles, leeway = _asked_and_answered(world, side_by_side)
+    numbers, leeway = (
+        x.reshape(-1, count, lanes).swapaxes(0, 1).reshape(-1, lanes) for x in (numbers, leeway)
+    )
+    return Pieces(numbers, np.tile(roles, count), leeway)
 
 
 @functools.partial(jax.jit, static_argnames=("style", "width"))
 def tokens_of(style: Style, problems: Problems, width: int) -> tuple[Array, Array]:
     """Token ids [lanes, width], padded with the end marker, and the lengths before any cut."""
     words = vocabulary(style.world)
-    pieces = text_pieces_of(style, problems)[0]
+    pieces = text_pieces_of(style, problems).numbers
 
     def spell_block(block: Array) -> tuple[Array, Array]:
         tokens, lengths = concatenate(words.table, block, width)
@@ -168,6 +252,8 @@ def longest_mention(world: World) -> int:
 def longest_problem(problems: ProblemSet, capacity: Capacity | None = None) -> int:
     """A number of tokens that holds any problem of the set."""
     capacity = capacity or Capacity.covering(problems)
+    if problems.world.tokens == "plan":
+        return capacity.ip * (1 + MAX_INPUTS) + capacity.solution + 2
     book = phrasebook(problems.world)
     lengths = vocabulary(problems.world).table.spans >> 16
     name = longest_mention(problems.world)

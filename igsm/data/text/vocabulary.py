@@ -10,6 +10,7 @@ import numpy as np
 
 from igsm.data.integers.concatenation import PieceTable
 from igsm.data.settings import World
+from igsm.data.text import plan
 from igsm.data.text.direct import with_letters, without_letters
 from igsm.data.text.phrasebook import phrasebook
 from igsm.data.text.terse import IMPLIED, with_implied_words
@@ -37,6 +38,7 @@ class Vocabulary:
 
     def __init__(self, world: World) -> None:
         self._whole_parameters = world.whole_parameters
+        self._plan = world.tokens == "plan"
         self._direct = world.tokens == "direct"
         self._terse = self._direct or world.tokens == "terse"
         pieces = [_units(text, world.tokens) for text in phrasebook(world).texts]
@@ -61,6 +63,12 @@ class Vocabulary:
         )
         self.size = len(self.tokens)
         self.end = self.id(Phrase.END)
+        # For each id: whether the solution comes next, and whether it can close a step of one.
+        last_of_prompt = " need?" if self._plan else Phrase.SOLUTION
+        self.ends_prompt = np.array([token.endswith(last_of_prompt) for token in self.tokens])
+        self.ends_step = np.array(
+            [token.endswith(".") if self._plan else token == "." for token in self.tokens]
+        )
 
     def id(self, phrase: Phrase) -> int:
         """The id of a phrase that is one token: a marker, or the full stop."""
@@ -70,6 +78,8 @@ class Vocabulary:
     def decode(self, ids: Iterable[int]) -> str:
         """The text, with markers as `<problem>`, `<solution>`, `<answer>` and `<end>`."""
         tokens: Iterable[str] = map(self.tokens.__getitem__, ids)
+        if self._plan:
+            return plan.as_text(tokens)
         tokens = with_letters(tokens) if self._direct else tokens
         text = "".join(with_implied_words(tokens) if self._terse else tokens)
         if self._whole_parameters:
@@ -78,6 +88,8 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         """The inverse of `decode`. Every word needs its space in front, the first one too."""
+        if self._plan:
+            return [self._plan_id(token) for token in plan.as_tokens(text)]
         if self._whole_parameters:
             text = _QUESTION_AS_READ.sub(r"How many \2's \1 have?", text)
         words = re.findall(WORD, text)
@@ -94,6 +106,11 @@ class Vocabulary:
         if self._direct:
             return [self._ids[token] for token in without_letters(self.tokens[i] for i in ids)]
         return ids
+
+    def _plan_id(self, token: str) -> int:
+        if token not in self._ids:
+            raise UserError(self._unknown(re.findall(WORD, token)))
+        return self._ids[token]
 
     def _unknown(self, words: list[str]) -> str:
         known = {word for unit in self.unit_ids for word in re.findall(WORD, unit)}

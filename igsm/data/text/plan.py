@@ -1,0 +1,53 @@
+"""The `plan` tokens keep only what depends on what. This goes between them and readable text.
+
+    text      A's X needs nothing. B's Y needs A's X, C's Z. What does B's Y need? A's X. ...
+    tokens    subject A's X, subject B's Y, operand A's X, operand C's Z, question B's Y, step ...
+
+Each parameter has a token for each use, so nothing else is needed between them.
+"""
+
+import enum
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+
+from igsm.data.text.wording import Phrase
+
+
+class Use(enum.IntEnum):
+    """A token's id is four times its parameter's number, plus its use."""
+
+    SUBJECT = 0
+    OPERAND = 1
+    QUESTION = 2
+    STEP = 3
+
+
+# As many as there are uses, so that they take the ids of one parameter.
+PLAN_MARKERS = (Phrase.END, Phrase.PROBE_START, Phrase.PROBE_MID, Phrase.PROBE_END)
+_FORMS = ("{} needs", "{},", " What does{} need?", "{}.")
+_SENTENCE = re.compile(r"<[a-z]+>|[^.?<]+[.?]?|.")
+_STATEMENT = re.compile(r"(.+? needs)( .+)\.")
+
+
+def tokens_of_parameter(parameter: str) -> list[str]:
+    return [form.format(parameter) if parameter else "" for form in _FORMS]
+
+
+def as_text(tokens: Iterable[str]) -> str:
+    """Closes each statement."""
+    parts = []
+    for token, following in itertools.pairwise([*tokens, ""]):
+        if token.endswith((",", " needs")) and not following.endswith(","):
+            token = f"{token[:-1]}." if token.endswith(",") else f"{token} nothing."
+        parts.append(token)
+    return "".join(parts)
+
+
+def as_tokens(text: str) -> Iterator[str]:
+    for sentence in _SENTENCE.findall(text):
+        if stated := _STATEMENT.fullmatch(sentence):
+            yield stated[1]
+            yield from (f"{each}," for each in stated[2].split(",") if stated[2] != " nothing")
+        else:
+            yield sentence
