@@ -127,8 +127,9 @@ def validate(config: ConfigDict, tasks: Sequence[Task]) -> None:
     validate_eval(config)
     for task in tasks:
         task.check(config)
-        widest = max((widest_row(config, problems) for problems in task.sets(config)), default=0)
+        sets = task.sets(config)  # which refuses sizes that no problem has
         if task.workload(config).reads_whole_problems:
+            widest = max((widest_row(config, problems) for problems in sets), default=0)
             # No problem comes near the bound of the largest sets.
             require_positions(config, min(widest, LEARNED_POSITIONS), f"the task {task.name}")
 

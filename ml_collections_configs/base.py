@@ -77,6 +77,7 @@ def get_config() -> ConfigDict:
                 "beams": 4,
                 "rows_per_device": 32,
                 "monitor_problems": 256,  # solved every train.eval_every steps
+                "max_ip": 0,  # of the sets with an op above data.max_op; 0 is data.max_ip
             },
             "probe": {
                 "names": ("nece", "dep", "known", "value", "can_next", "nece_next"),
@@ -93,13 +94,14 @@ def get_config() -> ConfigDict:
                 "checkpoint_every": 1_000,
                 "linear_samples": 200_000,
                 "layers": (),  # counted from 1; none is all
-                "layer_method": "v-probe",  # or "linear"
+                "layer_method": "v-probe",  # or "linear", "needed-set"
                 "layer_ops": (20,),  # besides op=max_op
                 "max_distance": 8,
                 "per_distance": 1_000,
                 "patch_pairs": 200,  # at each distance
                 "search_problems": 200_000,  # where the search for rare samples ends
                 "patience": 0,  # end a V-probe after so many steps with no gain; 0 is never
+                "head_problems": 20_000,  # that the "needed-set" heads are fitted on
             },
         }
     )

@@ -16,6 +16,6 @@ def get_config() -> ConfigDict:
     config.train.update(steps=4_000, batch_size=24, warmup_steps=100, weight_decay=0.01)
     config.train.update(optimizer="muon", learning_rate=0.01, adam_learning_rate=0.005)
     config.train.update(log_every=10, checkpoint_every=500, keep_last=1)
-    config.eval.update(context=96, ops=(), reask_ops=(), decoders=("greedy",))
-    config.probe.update(ops=(), layer_ops=(), max_distance=5)
+    config.eval.update(context=96, ops=(20,), max_ip=20, reask_ops=(), decoders=("greedy",))
+    config.probe.update(ops=(), layer_ops=(), max_distance=5, layer_method="needed-set")
     return config

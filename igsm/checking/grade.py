@@ -5,13 +5,11 @@ from typing import Any
 
 from igsm.checking.output import Output, read_output
 from igsm.checking.paper import passes_released_checker
-from igsm.checking.problem import parse_problem
+from igsm.checking.plan import first_wrong_step
+from igsm.checking.problem import ParsedProblem, parse_problem
 from igsm.checking.strict import StrictReader, is_retry, read_head
-from igsm.checking.verdict import Mistake, Verdict
+from igsm.checking.verdict import Fault, Mistake, Verdict
 from igsm.errors import UserError
-
-# A mistake and the index of its sentence. One past the end is the answer line, or nothing.
-_Fault = tuple[Mistake, int]
 
 
 def check(record: Mapping[str, Any], output: str) -> Verdict:
@@ -27,6 +25,8 @@ def check(record: Mapping[str, Any], output: str) -> Verdict:
         raise UserError("the output to grade must be text")
 
     written = read_output(output, problem.parameters)
+    if problem.is_plan:
+        return _check_plan(problem, written, bool(cut_off))
     sentences = written.sentences
     reader = StrictReader(problem)
     # A sentence that the context cut short is not the model's mistake.
@@ -64,7 +64,29 @@ def check(record: Mapping[str, Any], output: str) -> Verdict:
     )
 
 
-def _read_steps(sentences: list[str], reader: StrictReader) -> tuple[dict[int, str], _Fault | None]:
+def _check_plan(problem: ParsedProblem, written: Output, cut_off: bool) -> Verdict:
+    steps = written.sentences
+
+    def first_fault(strict: bool) -> Fault | None:
+        ending = _fault_in_ending(dict(enumerate(steps)), problem.question, len(steps), True)
+        ending = (Mistake.CUT_OFF, len(steps)) if cut_off else ending
+        return first_wrong_step(steps, problem, strict) or ending
+
+    if (fault := first_fault(strict=True)) is None:
+        return Verdict(True, True, 0, 0, steps=tuple(steps))
+    mistake, index = fault
+    return Verdict(
+        correct=False,
+        correct_by_paper=first_fault(strict=False) is None,
+        mistake=mistake,
+        sentence=index + 1,
+        sentence_text=_quote(written, index),
+        parameter=steps[index] if index < len(steps) else None,
+        steps=tuple(steps[:index]),
+    )
+
+
+def _read_steps(sentences: list[str], reader: StrictReader) -> tuple[dict[int, str], Fault | None]:
     """The parameter of each right step, by its sentence's index, up to the first wrong one."""
     steps: dict[int, str] = {}
     for index, sentence in enumerate(sentences):
@@ -81,7 +103,7 @@ def _read_steps(sentences: list[str], reader: StrictReader) -> tuple[dict[int, s
 
 def _fault_in_ending(
     steps: dict[int, str], question: str, end: int, answer_is_right: bool
-) -> _Fault | None:
+) -> Fault | None:
     answered = max((index for index, name in steps.items() if name == question), default=None)
     if answered is None:
         return Mistake.STOPS_EARLY, end

@@ -18,7 +18,7 @@ def infer_layers(
     """
     parameters = [
         name
-        for statement in read_statements(problem)
+        for statement in read_statements(problem, question)
         for name in (statement.name, *statement.inputs)
     ]
     parameters.append(read_question(question))

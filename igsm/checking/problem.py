@@ -6,7 +6,7 @@ from enum import StrEnum
 from itertools import pairwise, permutations
 from typing import Any
 
-from igsm.checking.statements import Statement, read_question, read_statements
+from igsm.checking.statements import Statement, asks_for_plan, read_question, read_statements
 from igsm.checking.text import MAX_DIGITS, excerpt, tidy
 from igsm.errors import UserError
 
@@ -45,6 +45,7 @@ class ParsedProblem:
     values: dict[str, int]  # of every parameter, each after its inputs
     question: str
     needed: frozenset[str]  # the question, and all that it depends on
+    is_plan: bool = False  # it has no numbers, so its values and its `op` mean nothing
 
     @property
     def answer(self) -> int:
@@ -55,6 +56,19 @@ class ParsedProblem:
         return frozenset(name for name, p in self.parameters.items() if p.kind is Kind.ABSTRACT)
 
     @property
+    def heights(self) -> dict[str, int]:
+        """0 for a parameter with no inputs, and else one more than its tallest input."""
+        heights: dict[str, int] = {}
+        for name in self.values:
+            inputs = self.parameters[name].inputs
+            heights[name] = 1 + max((heights[each] for each in inputs), default=-1)
+        return heights
+
+    @property
+    def height(self) -> int:
+        return self.heights[self.question]
+
+    @property
     def op(self) -> int:
         return sum(self.parameters[name].operations for name in self.needed)
 
@@ -63,8 +77,8 @@ def parse_problem(record: Mapping[str, Any]) -> ParsedProblem:
     """Reads `problem`, `question`, `layers` and, if present, `modulus`. Raises `UserError`."""
     if not isinstance(record, Mapping):
         raise UserError("a record is a JSON object, with `problem`, `question` and `layers`")
-    statements = read_statements(_text(record, "problem"))
-    question = read_question(_text(record, "question"))
+    problem, asked = _text(record, "problem"), _text(record, "question")
+    statements, question = read_statements(problem, asked), read_question(asked)
     layers = _top_first(_layers(record), {statement.name for statement in statements})
     modulus = _modulus(record)
     parameters = _parameters(layers, statements, modulus)
@@ -74,7 +88,9 @@ def parse_problem(record: Mapping[str, Any]) -> ParsedProblem:
     _evaluate([question], parameters, modulus, values)
     needed = frozenset(values)
     _evaluate(parameters, parameters, modulus, values)
-    return ParsedProblem(layers, modulus, parameters, values, question, needed)
+    return ParsedProblem(
+        layers, modulus, parameters, values, question, needed, asks_for_plan(asked)
+    )
 
 
 def _text(record: Mapping[str, Any], key: str) -> str:

@@ -13,6 +13,7 @@ _RIGHT_SIDE = re.compile(
     rf"|(?:(?P<number>[0-9]{{1,{MAX_DIGITS}}}) (?:more than|(?P<times>times) as much as) )?"
     r"(?:the (?P<join>sum|difference) of )?each (?P<inputs>.+)\."
 )
+_PLAN_QUESTION = re.compile(r"What does (.+) need\?")
 _BETWEEN_INPUTS = re.compile(r", and each |, each | and each ")
 
 
@@ -26,11 +27,30 @@ class Statement(NamedTuple):
     difference: bool
 
 
-def read_statements(problem: str) -> list[Statement]:
+def asks_for_plan(question: str) -> bool:
+    """Such a question's problem has no numbers, and its solution only names parameters."""
+    return bool(_PLAN_QUESTION.fullmatch(tidy(question)))
+
+
+def read_statements(problem: str, question: str) -> list[Statement]:
+    if asks_for_plan(question):
+        return [_read_needs(each) for each in tidy(problem).removesuffix(".").split(". ")]
     before, *sentences = tidy(problem).split(_OPENING)
     if before or not sentences:
         raise UserError(f"a problem starts with {_OPENING.strip()!r}, not {excerpt(before)}")
     return [_read_statement(sentence.rstrip()) for sentence in sentences]
+
+
+def _read_needs(sentence: str) -> Statement:
+    name, _, listed = sentence.partition(" needs ")
+    if not listed:
+        raise UserError(
+            f"cannot read the problem's sentence {excerpt(sentence)}; for a question that asks "
+            "for a plan, write \"A's B needs C's D, E's F.\" or \"A's B needs nothing.\""
+        )
+    return Statement(
+        name, () if listed == "nothing" else tuple(listed.split(", ")), None, False, False
+    )
 
 
 def _read_statement(sentence: str) -> Statement:
@@ -52,6 +72,8 @@ def _read_statement(sentence: str) -> Statement:
 
 def read_question(question: str) -> str:
     """The name of the parameter that is asked for."""
+    if asked := _PLAN_QUESTION.fullmatch(tidy(question)):
+        return asked[1]
     owned, _, owner = tidy(question).partition(" does ")
     if not (owned.startswith("How many ") and owner.endswith(" have?")):
         raise UserError(

@@ -22,6 +22,14 @@ class Mistake(StrEnum):
     STOPS_EARLY = "stops early"
     RUNS_ON = "runs on"  # the question is defined, but not by the last step
     WRONG_ANSWER = "wrong answer"
+    # Only in a plan, which must be the needed parameters and no more.
+    NOT_NEEDED = "not needed"
+    REPEATED = "repeated"
+
+
+PLAN_ONLY = (Mistake.NOT_NEEDED, Mistake.REPEATED)
+# A mistake and the index of its sentence. One past the end is the answer line, or nothing.
+Fault = tuple[Mistake, int]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any
 
-from igsm.checking import check
+from igsm.checking import check, parse_problem
 
 
 def worked_problem(record: dict[str, Any]) -> str:
@@ -13,10 +13,14 @@ def worked_problem(record: dict[str, Any]) -> str:
     if not verdict.correct:
         judged = f"wrong: {verdict.mistake} at sentence {verdict.sentence}"
         judged += f" ({verdict.parameter})" if verdict.parameter else ""
+    if not parse_problem(record).is_plan:
+        judged += f"; arithmetic is mod {record['modulus']}"
+    elif verdict.correct:
+        judged = "correct"
     parts = {
         "Problem": f"{record['problem']} {record['question']}",
         "Model": record["output"],
-        "Verdict": f"{judged}; arithmetic is mod {record['modulus']}",
+        "Verdict": judged,
     }
     indent = " " * 9
     return "\n".join(

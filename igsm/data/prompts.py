@@ -38,6 +38,8 @@ def with_prompts(
     """Adds a `prompt` to each record. All share the same examples, from the training split."""
     if not 0 <= shots <= MAX_SHOTS:
         raise UserError(f"--shots must be from 0 to {MAX_SHOTS}, not {shots}")
+    if problems.world.tokens == "plan":
+        raise UserError("--shots teaches whole solutions, so it cannot go with --tokens plan")
     training = dataclasses.replace(problems, split="train", retry_rate=0.0)
     drawn = chunks(training, shots, seed, stream="shots", capacity=Capacity.covering(problems))
     examples = itertools.chain.from_iterable(records_of(problems.world, chunk) for chunk in drawn)

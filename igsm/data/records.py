@@ -14,11 +14,12 @@ from igsm.data.settings import ProblemSet, Style, World
 from igsm.data.source import MAX_INDEX, Capacity, Source
 from igsm.data.text.sentences import longest_problem, tokens_of
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import categories
+from igsm.data.text.wording import Phrase, categories
 from igsm.errors import UserError
 
 Record = dict[str, Any]
 _PARTS = re.compile(r"<problem>(.*?) (How many [^?]+\?)(.*)<solution> (.+)<answer> (\d+)<end>")
+_PLAN_PARTS = re.compile(r" (.+) (What does [^?]+\?) (.+)<end>")
 
 
 class Chunk(NamedTuple):
@@ -94,27 +95,37 @@ def _labels(facts: Facts, names: dict[int, str]) -> Record:
     }
 
 
+def _parts(text: str) -> Record:
+    if planned := _PLAN_PARTS.fullmatch(text):
+        return dict(zip(("problem", "question", "solution"), planned.groups(), strict=True))
+    parts = _PARTS.fullmatch(text)
+    assert parts
+    before, question, after, solution, answer = parts.groups()
+    statements = (before + after).strip()
+    return {
+        "problem": statements,
+        "question": question,
+        "solution": solution,
+        "answer": int(answer),
+    }
+
+
 def records_of(world: World, chunk: Chunk, labels: bool = False) -> Iterator[Record]:
-    problems: Problems = jax.device_get(chunk.problems)
+    drawn: Problems = jax.device_get(chunk.problems)
+    words, ops = vocabulary(world), drawn.op
     facts = jax.device_get(facts_of(chunk.problems, world.modulus)) if labels else None
-    words = vocabulary(world)
     for lane, index in enumerate(chunk.indices):
-        parts = _PARTS.fullmatch(words.decode(chunk.tokens[lane, : chunk.lengths[lane]].tolist()))
-        assert parts
-        before, question, after, solution, answer = parts.groups()
-        statements = (before + after).strip()
+        text = words.decode(chunk.tokens[lane, : chunk.lengths[lane]].tolist())
+        parts = _parts(text)
         record: Record = {
             "index": index,
-            "problem": statements,
-            "question": question,
-            "solution": solution,
-            "answer": int(answer),
-            "op": solution.count(";"),
-            "ip": statements.count("."),
-            "bucket": int(problems.bucket[lane]),
-            "layers": _layers(world, problems, lane),
+            **parts,
+            "op": int(ops[lane]),
+            "ip": parts["problem"].count("."),
+            "bucket": int(drawn.bucket[lane]),
+            "layers": _layers(world, drawn, lane),
             "modulus": world.modulus,
-            "format": "pq" if before else "qp",
+            "format": "qp" if text.startswith(Phrase.PROBLEM + Phrase.HOW_MANY) else "pq",
         }
         if facts is not None:
             own = Facts(*(field[lane] for field in facts))

@@ -31,7 +31,8 @@ def shared_capacity(config: ConfigDict, problems: ProblemSet) -> Capacity:
     ops = (*config.eval.ops, *config.probe.ops, *config.probe.layer_ops, config.data.max_op)
     capacity = Capacity.covering(problems)
     op = max(capacity.op, Capacity.rounded(max(ops)))
-    return dataclasses.replace(capacity, op=op, solution=max(op, capacity.solution))
+    ip = max(capacity.ip, config.data.max_ip, config.eval.max_ip)
+    return dataclasses.replace(capacity, op=op, ip=ip, solution=max(op, capacity.solution))
 
 
 def draw(

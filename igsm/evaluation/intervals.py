@@ -1,7 +1,9 @@
-"""95% intervals for accuracies."""
+"""95% intervals for accuracies and means."""
 
 import math
 from typing import Any
+
+import numpy as np
 
 Z = 1.959964
 
@@ -16,3 +18,13 @@ def wilson(share: float, count: float) -> list[float]:
 def share_line(metric: str, share: float, count: int) -> dict[str, Any]:
     """The result line of a share of independent cases."""
     return {"metric": metric, "value": share, "n": count, "interval": wilson(share, count)}
+
+
+def mean_line(metric: str, values: np.ndarray, **more: object) -> dict[str, Any]:
+    """The result line of a mean of independent values."""
+    mean, count = float(values.mean()), len(values)
+    line = {"metric": metric, "value": mean, "n": count, **more}
+    if count > 1:
+        half = Z * float(values.std(ddof=1)) / count**0.5
+        line["interval"] = [mean - half, mean + half]
+    return line

@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
 from igsm.data.integers.concatenation import MAX_LENGTH
+from igsm.data.settings import MAX_IP
 from igsm.errors import UserError
 from igsm.requirements import require_at_least, require_within
 from igsm.runs.settings import problem_set, require_positions
@@ -20,13 +21,12 @@ def plain_set(config: ConfigDict, split: str = "train") -> ProblemSet:
 def exact_sets(
     config: ConfigDict, ops: Iterable[int], splits: Iterable[str], reask: bool = False
 ) -> list[ProblemSet]:
-    return [
-        dataclasses.replace(
-            plain_set(config, split), max_op=op, exact_op=True, uniform_op=False, reask=reask
-        )
-        for split in splits
-        for op in sorted(set(ops))
-    ]
+    def exact(op: int, split: str) -> ProblemSet:
+        max_ip = (op > config.data.max_op and config.eval.max_ip) or config.data.max_ip
+        sized = dataclasses.replace(plain_set(config, split), max_op=op, max_ip=max_ip)
+        return dataclasses.replace(sized, exact_op=True, uniform_op=False, reask=reask)
+
+    return [exact(op, split) for split in splits for op in sorted(set(ops))]
 
 
 def table_of_sets(
@@ -48,6 +48,8 @@ def validate_eval(config: ConfigDict) -> None:
     counts = {f"eval.{key}": 1 for key in ("problems", "rows_per_device", "monitor_problems")}
     require_at_least(config, {"eval.seed": 0, "mesh.memory_gib": 0} | counts)
     require_within("eval.context", config.eval.context, 2, MAX_LENGTH)
+    if config.eval.max_ip:
+        require_within("eval.max_ip", config.eval.max_ip, 2, MAX_IP)
     require_positions(config, config.eval.context, "eval.context")
     if not usual_sets(config):
         raise UserError("eval.splits must name at least one")

@@ -52,10 +52,11 @@ class Solver:
 
     def solve_chunks(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, list[Solution]]]:
         words = vocabulary(self.world)
-        end, marker = words.end, words.id(Phrase.SOLUTION)
         for group in self.together(chunks):
             rows = (row for chunk in group for row in chunk.tokens)
-            prompts = [np.r_[end, row[: np.argmax(row == marker) + 1]] for row in rows]
+            prompts = [
+                np.r_[words.end, row[: np.argmax(words.ends_prompt[row]) + 1]] for row in rows
+            ]
             records = [record for chunk in group for record in records_of(self.world, chunk)]
             solutions = iter(self.solve(records, prompts))
             for chunk in group:
@@ -96,7 +97,7 @@ class Solver:
         written = tokens[prompt_length:].tolist()
         cut_off = written[-1:] != [words.end]
         output = words.decode(written).removesuffix(Phrase.END)
-        if not cut_off and Phrase.ANSWER not in output:
+        if not cut_off and Phrase.ANSWER not in output and self.world.tokens != "plan":
             output += Phrase.END  # a solution without its answer is malformed
         output = output.replace(Phrase.ANSWER, " Answer:").strip()
         record = record | {"output": output, "cut_off": cut_off}

@@ -5,22 +5,31 @@ import re
 import numpy as np
 
 from igsm.checking import infer_layers, parse_problem
-from igsm.data import ProblemSet
+from igsm.checking.statements import read_question, read_statements
+from igsm.checking.text import tidy
+from igsm.data import ProblemSet, World
 from igsm.data.records import Record
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import Phrase, hierarchies
+from igsm.data.text.wording import as_prompt, as_question, hierarchies
 from igsm.errors import UserError
 
 
 def read_user_problem(text: str, trained_on: ProblemSet) -> tuple[Record, np.ndarray]:
-    """The question may stand anywhere: the prompt puts it where the model expects it."""
+    """The question may stand anywhere: the prompt puts it where the model expects it.
+
+    A model of plans also takes a problem with numbers, which are left out.
+    """
     world, words = trained_on.world, vocabulary(trained_on.world)
-    text = " ".join(text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split())
-    asked = re.search(r"How many [^?.]+\?", text)
+    text, plans = tidy(text), world.tokens == "plan"
+    asked = re.search(r"How many [^?.]+\?" + r"|What does [^?.]+ need\?" * plans, text)
     if not asked:
-        raise UserError('the problem has no question of the form "How many B does A have?"')
+        form = "What does A's B need?" if plans else "How many B does A have?"
+        raise UserError(f'the problem has no question of the form "{form}"')
     parts = {"p": " ".join(text.replace(asked[0], "", 1).split()), "q": asked[0]}
-    posed = words.encode("".join(f" {parts[part]}" for part in trained_on.format))
+    if plans:
+        parts = _as_plan(world, parts["p"], parts["q"])
+    posed = "".join(f" {parts[part]}" for part in trained_on.format)
+    prompt = words.encode(as_prompt(world, posed))
     record = {
         "problem": parts["p"],
         "question": parts["q"],
@@ -28,6 +37,12 @@ def read_user_problem(text: str, trained_on: ProblemSet) -> tuple[Record, np.nda
         "modulus": world.modulus,
     }
     parse_problem(record)
-    return record, np.array(
-        [words.end, words.id(Phrase.PROBLEM), *posed, words.id(Phrase.SOLUTION)]
+    return record, np.array(prompt)
+
+
+def _as_plan(world: World, problem: str, question: str) -> dict[str, str]:
+    needs = (
+        f"{each.name} needs {', '.join(each.inputs) or 'nothing'}."
+        for each in read_statements(problem, question)
     )
+    return {"p": " ".join(needs), "q": as_question(world, read_question(question))}

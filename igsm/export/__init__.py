@@ -25,6 +25,11 @@ def export(workdir: epath.PathLike, out: epath.PathLike, step: int | None = None
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} is not an empty folder; choose another, or empty it")
     world, context = problem_set(run.config).world, run.config.eval.context
+    if world.tokens == "plan":
+        raise UserError(
+            "a run with data.tokens=plan cannot be exported: a parameter's token depends on its "
+            "place in the sentence, which a tokenizer's rules cannot say"
+        )
     try:
         settings = neox_settings(model_config(run.config), context, vocabulary(world).end)
     except ValueError as error:

@@ -49,9 +49,7 @@ def _rows(problem: ParsedProblem) -> list[list[str]]:
     for name in reversed(problem.values):
         if name in shown:
             shown.update(problem.parameters[name].inputs)
-    depth: dict[str, int] = {}
-    for name in filter(shown.__contains__, problem.values):
-        depth[name] = 1 + max((depth[each] for each in problem.parameters[name].inputs), default=-1)
+    depth = {name: height for name, height in problem.heights.items() if name in shown}
     ordered = sorted(depth, key=lambda name: name not in problem.needed)
     return [
         [name for name in ordered if depth[name] == row] for row in range(max(depth.values()) + 1)
@@ -64,7 +62,8 @@ def _draw_dependencies(axes: Axes, problem: ParsedProblem, rows: list[list[str]]
         for column, name in enumerate(names):
             parameter, needed = problem.parameters[name], name in problem.needed
             colour = _QUESTION if name == problem.question else _NEEDED if needed else _UNNEEDED
-            text = f"{parameter.owner}'s\n{parameter.owned} = {problem.values[name]}"
+            text = f"{parameter.owner}'s\n{parameter.owned}"
+            text += "" if problem.is_plan else f" = {problem.values[name]}"
             style = "square" if parameter.kind is Kind.ABSTRACT else "round,rounding_size=0.9"
             boxes[name] = _box(axes, ((column + 0.5) / len(names), -row), text, colour, style)
             for each in parameter.inputs:
@@ -87,5 +86,8 @@ def draw_problem(problem: ParsedProblem, question: str) -> Figure:
         Patch(facecolor=colour, edgecolor="0.4", label=kind) for kind, colour in kinds.items()
     ]
     figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False)
-    figure.suptitle(f"{question}  (op={problem.op}, mod {problem.modulus})", parse_math=False)
+    size = (
+        f"height {problem.height}" if problem.is_plan else f"op={problem.op}, mod {problem.modulus}"
+    )
+    figure.suptitle(f"{question}  ({size})", parse_math=False)
     return figure

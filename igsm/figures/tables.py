@@ -14,6 +14,7 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[Any]]
     labels: int  # so many columns are set left, and the others right
     note: str = ""
+    then: "Table | None" = None  # a second one, of the same lines
 
     def text(self) -> str:
         texts = [list(map(str, row)) for row in (self.header, *self.rows)]
@@ -25,7 +26,8 @@ class Table(NamedTuple):
             )
             for row in texts
         )
-        return "\n".join(filter(None, [self.title, *lines, self.note]))
+        text = "\n".join(filter(None, [self.title, *lines, self.note]))
+        return f"{text}\n\n{self.then.text()}" if self.then else text
 
 
 def percent(share: float | None) -> str:

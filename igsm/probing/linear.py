@@ -22,7 +22,7 @@ from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.probing import streams
 from igsm.probing.definitions import Probe
 from igsm.probing.features import features
-from igsm.probing.samples import Samples
+from igsm.probing.samples import ROW_UNIT, Samples
 from igsm.probing.scoring import Reader
 from igsm.probing.store import Store
 from igsm.runs import adam
@@ -68,16 +68,18 @@ def first_state(layers: int, width: int, probes: int, classes: int) -> LinearFit
     return LinearFit(jnp.zeros((layers, width)), jnp.zeros((layers, width, width)), heads, moments)
 
 
+def whitening(states_ND: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and the matrix that gives what is left a variance of 1 in every direction."""
+    states_ND = states_ND.astype(np.float64)
+    variances, axes = np.linalg.eigh(np.cov(states_ND.T, bias=True))
+    matrix_DD = axes / np.sqrt(variances + _RIDGE) @ axes.T
+    return states_ND.mean(0).astype(np.float32), matrix_DD.astype(np.float32)
+
+
 def with_whitening(state: LinearFit, block: StateBlock) -> LinearFit:
-    means, matrices = [], []
-    for states_ND in np.asarray(block.states_LND):
-        kept = states_ND[block.valid_N].astype(np.float64)
-        variances, axes = np.linalg.eigh(np.cov(kept.T, bias=True))
-        means.append(kept.mean(0))
-        matrices.append(axes / np.sqrt(variances + _RIDGE) @ axes.T)
-    return state._replace(
-        mean_LD=jnp.array(np.stack(means)), whitening_LDD=jnp.array(np.stack(matrices))
-    )
+    each_layer = (whitening(states[block.valid_N]) for states in np.asarray(block.states_LND))
+    means, matrices = (jnp.array(np.stack(x)) for x in zip(*each_layer, strict=True))
+    return state._replace(mean_LD=means, whitening_LDD=matrices)
 
 
 def _logits(heads: LinearHeads, white_LND: Array) -> Array:
@@ -120,19 +122,27 @@ def _states(model: Transformer, samples: Samples, mesh: Mesh) -> Array:
     return lax.with_sharding_constraint(states_LND, replicated(mesh))
 
 
+def states_at_ends(
+    evaluated: EvaluatedModel, model: Transformer, samples: Samples, unit: int = ROW_UNIT
+) -> tuple[np.ndarray, np.ndarray]:
+    """The valid samples' states [layers, samples, width] and their labels, in another order."""
+    states = [np.zeros((model.config.depth, 0, model.config.width), np.float32)]
+    labels = [np.zeros((0, samples.labels.shape[-1]), np.int32)]
+    for batch in streams.batches(evaluated, samples, unit):
+        own = jax.device_get(_states(model, streams.on_mesh(batch, evaluated.mesh), evaluated.mesh))
+        states.append(own[:, batch.valid.ravel()])
+        labels.append(batch.labels[batch.valid])
+    return np.concatenate(states, axis=1), np.concatenate(labels)
+
+
 def _block(
     evaluated: EvaluatedModel, model: Transformer, samples: Samples, size: int
 ) -> StateBlock:
     """The valid samples' states first, then zeros up to `size`, so that all blocks are alike."""
-    shape = model.config
-    states = np.zeros((shape.depth, size, shape.width), np.float32)
-    labels, filled = np.zeros((size, samples.labels.shape[-1]), np.int32), 0
-    for batch in streams.batches(evaluated, samples):
-        own = jax.device_get(_states(model, streams.on_mesh(batch, evaluated.mesh), evaluated.mesh))
-        places = slice(filled, filled + batch.valid.sum())
-        states[:, places], labels[places] = own[:, batch.valid.ravel()], batch.labels[batch.valid]
-        filled = places.stop
-    return StateBlock(states, labels, np.arange(size) < filled)  # type: ignore[arg-type]
+    states, labels = states_at_ends(evaluated, model, samples)
+    rest, valid = (0, size - len(labels)), np.arange(size) < len(labels)
+    states, labels = np.pad(states, ((0, 0), rest, (0, 0))), np.pad(labels, (rest, (0, 0)))
+    return StateBlock(states, labels, valid)  # type: ignore[arg-type]
 
 
 def fit(

@@ -9,6 +9,7 @@ from igsm.data.feasibility import CHUNK
 from igsm.runs import memory
 from igsm.runs.hardware import Hardware
 from igsm.runs.settings import model_config
+from models import ModelConfig
 
 _REMEDY = "lower probe.samples_per_problem, or use a device with more memory"
 
@@ -20,8 +21,7 @@ def problems_per_batch(config: ConfigDict) -> int:
 def rows_to_read(config: ConfigDict, hardware: Hardware, width: int) -> int:
     """For a pass with no gradient over problems of `width` tokens: a batch's share, or fewer."""
     model = model_config(config)
-    states = 2 * 4 * (model.depth + 1) * model.width  # of every layer, and a copy
-    row = width * (states + memory.forward_bytes(model, hardware, width))
+    row = width * (_states_bytes(model) + memory.forward_bytes(model, hardware, width))
     # A linear probe's block of states, as it came, whitened, and in between.
     block = 3 * 4 * CHUNK * config.probe.samples_per_problem * model.depth * model.width
     held = _models_bytes(config, hardware) + block
@@ -53,11 +53,15 @@ def fitting_bytes(
 ) -> float:
     """For a probe of the last layer. Shallower ones split alike, to round alike in any company."""
     model = dataclasses.replace(model_config(config), remat=remat)
-    states = 2 * 4 * (model.depth + 1) * model.width
-    row = width * (states + memory.gradient_bytes(model, hardware, width))
+    row = width * (_states_bytes(model) + memory.gradient_bytes(model, hardware, width))
     return (
         _models_bytes(config, hardware) + memory.looped_weights_bytes(model, hardware) + rows * row
     )
+
+
+def _states_bytes(model: ModelConfig) -> int:
+    """Of one token, at every layer, and a copy."""
+    return 2 * 4 * (model.depth + 1) * model.width
 
 
 def _models_bytes(config: ConfigDict, hardware: Hardware) -> float:

@@ -30,13 +30,17 @@ _MODELS = ("trained", "untrained")
 def check_probe_keys(config: ConfigDict) -> None:
     """Raises UserError for a wrong key that all probes share, without touching a device."""
     counts = ["test_samples", "samples_per_problem", "batch_size", "steps", "rank"]
-    counts += ["checkpoint_every", "linear_samples", "search_problems"]
+    counts += ["checkpoint_every", "linear_samples", "search_problems", "head_problems"]
     require_at_least(config, {f"probe.{key}": 1 for key in counts})
     require_at_least(
         config, {f"probe.{key}": 0 for key in ("learning_rate", "weight_decay", "patience")}
     )
     if problems_per_batch(config) > CHUNK:
         raise UserError(f"probe.batch_size must be at most {CHUNK} times samples_per_problem")
+    check_splits(config)
+
+
+def check_splits(config: ConfigDict) -> None:
     if not config.probe.splits:
         raise UserError("probe.splits must name at least one")
 
@@ -75,12 +79,8 @@ class ProbeGroup:
     def __init__(
         self, evaluated: EvaluatedModel, method: str, probes: Sequence[Probe], layers: Iterable[int]
     ) -> None:
-        self.evaluated, self.method, self.probes, self.layers = (
-            evaluated,
-            method,
-            probes,
-            list(layers),
-        )
+        self.evaluated, self.method = evaluated, method
+        self.probes, self.layers = probes, list(layers)
         self.name = " ".join([method, *(probe.name for probe in probes)])
         self.companions = [self]  # their V-probes are fitted together, to keep all devices busy
         self._training = METHODS[method](evaluated.config)
@@ -125,10 +125,8 @@ class ProbeGroup:
     @functools.cached_property
     def _fitted(self) -> dict[str, list[vprobe_fitting.Fitting]]:
         others = [job for group in self.companions if group is not self for job in group._jobs()]
-        fittings, count = (
-            vprobe_fitting.fit(self.evaluated, self._jobs() + others),
-            len(self.layers),
-        )
+        fittings = vprobe_fitting.fit(self.evaluated, self._jobs() + others)
+        count = len(self.layers)
         return {"trained": fittings[:count], "untrained": fittings[count : 2 * count]}
 
     def _read_v_probes(
@@ -144,7 +142,7 @@ class ProbeGroup:
         config, scores = self.evaluated.config, Scores(self)
         for chunk, drawn in streams.test_labels(config, self.probes, problems, among, count):
             scores.add(streams.samples_of(config, self.probes[0], chunk, drawn))
-        return scores.lines(**{key: value for key, value in among._asdict().items() if value})
+        return scores.lines(**among.shown())
 
 
 def last_layer_groups(evaluated: EvaluatedModel, probes: Iterable[Probe]) -> list[ProbeGroup]:

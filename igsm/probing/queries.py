@@ -20,6 +20,9 @@ class Among(NamedTuple):
     parameters: str = "all"
     distance: int | None = None  # only for "needed"
 
+    def shown(self) -> dict[str, object]:
+        return {key: value for key, value in self._asdict().items() if value}
+
     def candidates(self, facts: Facts) -> Array:
         if self.distance is not None:
             return facts.distance == self.distance

@@ -1,29 +1,18 @@
 """Pairs of prompts that differ only in the question, and so in the right first step."""
 
-import collections
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet, World
 from igsm.data.graphs.labels import Facts
-from igsm.data.records import Record, records_of, slot_names
+from igsm.data.records import Record, slot_names
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import Phrase
-from igsm.evaluation.evaluated import draw
-from igsm.probing.streams import chunk_facts
-
-
-class QuestionPair(NamedTuple):
-    """Both prompts run into the first step, up to the token where the two steps part."""
-
-    donor: list[int]  # has the problem's own question
-    receiver: list[int]
-    choices: tuple[int, int]  # the next token of the donor's step, and of the receiver's
-    distance: int  # of the donor's step from its question
+from igsm.data.text.wording import Phrase, as_prompt, as_question
+from igsm.probing.prompt_pairs import Offer, PromptPair, find_pairs
 
 
 class _Option(NamedTuple):
@@ -46,15 +35,16 @@ def _options(facts: Facts, rng: np.random.Generator) -> Iterator[_Option]:
             yield _Option(step, other, rng.choice(np.flatnonzero(theirs[other])), (ours, others))
 
 
-def _spell(world: World, record: Record, option: _Option, distance: int) -> QuestionPair | None:
+def _spell(world: World, record: Record, option: _Option, distance: int) -> PromptPair | None:
     """None if the questions differ in length, or a contrasted token can be right for both."""
     words, names = vocabulary(world), slot_names(record["layers"])
-    owner, owned = names[option.other_question].split(f"{Phrase.POSSESSIVE} ")
-    questions = (record["question"], f"How many {owned} does {owner} have?")
+    questions = (record["question"], as_question(world, names[option.other_question]))
     if len({len(words.encode(f" {question}")) for question in questions}) > 1:
         return None
 
     def opening(step: int) -> list[int]:
+        if world.tokens == "plan":
+            return words.encode(f" {names[step]}.")
         return words.encode(f"{Phrase.DEFINE} {names[step]}{Phrase.AS} a")
 
     ours, theirs = opening(option.step), opening(option.other_step)
@@ -66,31 +56,19 @@ def _spell(world: World, record: Record, option: _Option, distance: int) -> Ques
     def prompt(question: str) -> list[int]:
         parts = {"p": record["problem"], "q": question}
         text = " ".join(parts[part] for part in record["format"])
-        return words.encode(f"{Phrase.END}{Phrase.PROBLEM} {text}{Phrase.SOLUTION}") + ours[:shared]
+        return words.encode(as_prompt(world, f" {text}")) + ours[:shared]
 
-    return QuestionPair(
+    return PromptPair(
         prompt(questions[0]), prompt(questions[1]), (ours[shared], theirs[shared]), distance
     )
 
 
-def question_pairs(config: ConfigDict, problems: ProblemSet) -> list[QuestionPair]:
-    """Up to `probe.patch_pairs` at each distance, and at most one from a problem."""
-    settings, pairs = config.probe, list[QuestionPair]()
-    distances = range(min(settings.max_distance, problems.max_op - 1) + 1)
-    missing = collections.Counter(dict.fromkeys(distances, settings.patch_pairs))
-    for chunk in draw(config, problems, settings.search_problems, "patching"):
-        facts: Facts = jax.device_get(chunk_facts(config, chunk))
-        promising = np.isin(facts.distance, list(+missing)) & ~facts.inputs.any(-1)
-        for lane, record in enumerate(records_of(problems.world, chunk)):
-            if not promising[lane].any():
-                continue
-            own = Facts(*(field[lane] for field in facts))
-            for option in _options(own, np.random.default_rng([config.eval.seed, record["index"]])):
-                distance = int(own.distance[option.step])
-                if missing[distance] and (pair := _spell(problems.world, record, option, distance)):
-                    pairs.append(pair)
-                    missing[distance] -= 1
-                    break
-            if not missing.total():
-                return pairs
-    return pairs
+def question_pairs(config: ConfigDict, problems: ProblemSet) -> list[PromptPair]:
+    """The donor has the problem's own question."""
+
+    def on_offer(record: Record, facts: Facts, rng: np.random.Generator) -> Iterator[Offer]:
+        for option in _options(facts, rng):
+            distance = int(facts.distance[option.step])
+            yield distance, functools.partial(_spell, problems.world, record, option, distance)
+
+    return find_pairs(config, problems, on_offer, nearest=0)

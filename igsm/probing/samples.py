@@ -18,6 +18,8 @@ from igsm.data.text.vocabulary import vocabulary
 from igsm.data.text.wording import Phrase
 from igsm.probing.queries import Labelled
 
+ROW_UNIT = 64  # tokens
+
 
 class Samples(NamedTuple):
     """JAX arrays on the device, and NumPy arrays while the host sorts them into batches."""
@@ -36,13 +38,17 @@ class Samples(NamedTuple):
 def _cuts(style: Style, place: str, text: Array, steps: Array) -> Array:
     words = vocabulary(style.world)
     places = jnp.arange(text.shape[1])
-    marker = (text == words.id(Phrase.SOLUTION)).argmax(1, keepdims=True)
-    stops = text == words.id(Phrase.FULL_STOP)
+    marker = jnp.asarray(words.ends_prompt)[text].argmax(1, keepdims=True)
+    stops, plans = jnp.asarray(words.ends_step)[text], style.world.tokens == "plan"
     if place == "solution":
-        stops &= (places > marker) & (jnp.roll(text, 1, axis=1) != words.encode(Phrase.BACK)[0])
+        stops &= places > marker
+        if not plans:
+            stops &= jnp.roll(text, 1, axis=1) != words.encode(Phrase.BACK)[0]
         after_sentence = (stops.cumsum(1)[:, None] < steps[..., None]).sum(-1) + 1
         return jnp.where(steps == 0, marker + 1, after_sentence)
-    if place == "problem" and style.format == "pq":
+    if plans:  # the question is the prompt's last token, with no marker after it
+        marker += place == "question"
+    elif place == "problem" and style.format == "pq":
         marker = jnp.where(stops & (places < marker), places + 1, 0).max(1, keepdims=True)
     return jnp.broadcast_to(marker, steps.shape)
 
@@ -88,13 +94,15 @@ def assemble(
     return Samples(tokens, shared, cuts, ends + valid * markers, valid, labels)
 
 
-def padded_width(length: int) -> int:
-    """Few widths, so few compiled programs: multiples of 64, and coarser past 512."""
-    unit = max(64, 2 ** (int(length - 1).bit_length() - 3))
+def padded_width(length: int, unit: int = ROW_UNIT) -> int:
+    """Few widths, so few compiled programs: multiples of `unit`, and coarser past 8 of those."""
+    unit = max(unit, 2 ** (int(length - 1).bit_length() - 3))
     return -(-int(length) // unit) * unit
 
 
-def in_batches(samples: Samples, problems: int, multiple: int) -> Iterator[Samples]:
+def in_batches(
+    samples: Samples, problems: int, multiple: int, unit: int = ROW_UNIT
+) -> Iterator[Samples]:
     """Batches of `problems` of like length, filled up with empty ones to a `multiple`."""
     lengths = np.where(samples.valid.any(1), samples.ends[:, -1], 0)
     order = np.argsort(lengths, kind="stable")[np.count_nonzero(lengths == 0) :]
@@ -102,7 +110,7 @@ def in_batches(samples: Samples, problems: int, multiple: int) -> Iterator[Sampl
     for start in range(0, len(order), problems):
         rows = order[start : start + problems]
         tokens, *fields = samples.select(rows)
-        width, missing = padded_width(lengths[rows].max()), (0, size - len(rows))
+        width, missing = padded_width(lengths[rows].max(), unit), (0, size - len(rows))
         tokens = np.pad(tokens[:, :width], (missing, (0, max(0, width - tokens.shape[1]))))
         yield Samples(
             tokens, *(np.pad(each, [missing] + [(0, 0)] * (each.ndim - 1)) for each in fields)

@@ -20,7 +20,7 @@ from igsm.evaluation.sets import plain_set
 from igsm.probing.definitions import Probe
 from igsm.probing.memory import problems_per_batch, rows_to_read
 from igsm.probing.queries import Among, Labelled, Pool, draw_queries
-from igsm.probing.samples import Samples, assemble, in_batches, own_tokens, padded_width
+from igsm.probing.samples import ROW_UNIT, Samples, assemble, in_batches, own_tokens, padded_width
 from igsm.runs.mesh import batch_sharding, place
 
 FITTING, HELD_OUT, TESTING = "probe fitting", "probe stopping", "probe testing"
@@ -52,12 +52,12 @@ def samples_of(config: ConfigDict, probe: Probe, chunk: Chunk, drawn: Labelled) 
     return jax.device_get(assemble(*layout, chunk.problems.names, tokens, drawn))
 
 
-def batches(evaluated: EvaluatedModel, samples: Samples) -> Iterator[Samples]:
+def batches(evaluated: EvaluatedModel, samples: Samples, unit: int = ROW_UNIT) -> Iterator[Samples]:
     """For passes with no gradient, with the rows spread over the devices."""
     config, devices = evaluated.config, evaluated.mesh.size
     widest = padded_width(samples.ends[:, -1].max(initial=1))
     fitting = rows_to_read(config, evaluated.hardware, widest) * devices
-    return in_batches(samples, min(problems_per_batch(config), fitting), devices)
+    return in_batches(samples, min(problems_per_batch(config), fitting), devices, unit)
 
 
 def on_mesh(batch: Samples, mesh: Mesh) -> Samples:

@@ -1,9 +1,10 @@
-"""Figures that compare a group's models by distance from the question."""
+"""Figures that compare a group's models along the graph: by distance, or by height."""
 
 import statistics
 from collections.abc import Sequence
 
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -17,15 +18,38 @@ from igsm.report.drawing import (
 )
 from igsm.report.groups import Group, SplitScores
 from igsm.runs.results import Line, where
+from igsm.tasks.heights import BY_HEIGHT, FEWEST_PROBLEMS, as_heights
 from igsm.tasks.layers import READ_OUT_ACCURACY, balanced
 
 _FEWEST_CHOICES = 20  # at a distance, or its point is mostly noise
 _AXIS = "distance from the question"
 
 
-def _by_distance(lines: Sequence[Line], key: str = "value") -> list[tuple[int, list[float]]]:
-    found = sorted(grouped(lines, "distance").items())
-    return [(distance, [line[key] for line in own]) for (distance,), own in found]
+def _along(axis: str, lines: Sequence[Line], key: str = "value") -> list[tuple[int, list[float]]]:
+    found = sorted(grouped(lines, axis).items())
+    return [(place, [line[key] for line in own]) for (place,), own in found]
+
+
+def heights(on_split: SplitScores) -> Figure | None:
+    """Result 7: one plot for each set in focus."""
+    group = on_split.group
+    lines = [
+        line | {"shape": model.shape}
+        for model, line in on_split.scores(metric=BY_HEIGHT, decoder=on_split.decoder)
+        if line["n"] >= FEWEST_PROBLEMS
+    ]
+    if not (names := [name for name in on_split.focus if where(lines, set=name)]):
+        return None
+    figure, plots = grid_of_plots(len(names), sharey=True)
+    for axes, name in zip(plots, names, strict=True):
+        for shape in group.shapes:
+            points = _along("height", where(lines, set=name, shape=shape))
+            means_and_seeds(axes, points, **shape_style(group, shape))
+        axes.set_title(name)
+        as_heights(axes)
+    as_accuracy(plots, f"strictly correct\n({on_split.decoder}, {on_split.split} buckets)")
+    shared_legend(figure)
+    return figure
 
 
 def planning(on_split: SplitScores) -> Figure | None:
@@ -43,9 +67,9 @@ def planning(on_split: SplitScores) -> Figure | None:
     for axes, name in zip(plots, names, strict=True):
         alike = max(grouped(where(lines, set=name), "settings").values(), key=len)
         for shape in group.shapes:
-            points = _by_distance(where(alike, shape=shape))
+            points = _along("distance", where(alike, shape=shape))
             means_and_seeds(axes, points, **shape_style(group, shape))
-        distances, chances = zip(*_by_distance(alike, "chance"), strict=True)
+        distances, chances = zip(*_along("distance", alike, "chance"), strict=True)
         axes.plot(distances, list(map(statistics.fmean, chances)), ":", color="0.4", label="chance")
         axes.set(title=name, xlabel=_AXIS)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -55,31 +79,39 @@ def planning(on_split: SplitScores) -> Figure | None:
 
 
 def layers(group: Group, **which: object) -> Figure | None:
-    """Result 8: one plot for each shape, with a curve for each layer."""
-    lines = [
-        line | {"shape": model.shape}
-        for model in group.models
-        for line in balanced(where(model.latest("layers"), **which))
-    ]
-    if not (shapes := sorted({line["shape"] for line in lines})):
+    """Result 8: a row for each shape and a plot for each seed, with a curve for each layer.
+
+    Seeds take the same steps at different layers, so a mean over them would blur the steps.
+    """
+    found = {model: balanced(where(model.latest("layers"), **which)) for model in group.models}
+    if not (found := {model: lines for model, lines in found.items() if lines}):
         return None
-    figure, plots = grid_of_plots(len(shapes), columns=2 + (len(shapes) > 4), sharey=True)
-    for axes, shape in zip(plots, shapes, strict=True):
-        own = where(lines, shape=shape)
-        for (layer,), curve in sorted(grouped(own, "layer").items()):
-            shade = colormaps["Blues"](0.25 + 0.75 * layer / shape.depth)
-            points = _by_distance(curve)
-            means_and_seeds(axes, points, color=shade, marker="o", label=f"layer {layer}")
-        last = max(line["layer"] for line in own)
-        control = _by_distance(where(own, layer=last), "untrained")
-        style = {"color": "C3", "marker": "s", "linestyle": "--"}
-        means_and_seeds(axes, control, label=f"untrained, layer {last}", **style)
-        axes.axhline(READ_OUT_ACCURACY, color="0.4", linestyle=":", linewidth=1)
-        axes.set(title=shape_label(group, shape), xlabel=_AXIS)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.legend(fontsize="x-small", ncols=1 + shape.depth // 5)
-    first = lines[0]
-    as_accuracy(
-        plots, f"nece, balanced ({first['method']})\n{first['set']}, {first['split']} buckets"
-    )
+    rows = [[x for x in found if x.shape == shape] for shape in sorted({x.shape for x in found})]
+    if (columns := max(map(len, rows))) == 1:
+        rows, columns = [[*found]], min(len(found), 2 + (len(found) > 4))
+    places = [model for row in rows for model in (*row, *[None] * (-len(row) % columns))]
+    figure, plots = grid_of_plots(len(places), columns, (3.3, 2.9), sharey=True)
+    for axes, model in zip(plots, places, strict=True):
+        if model is None:
+            axes.remove()
+            continue
+        layers_of_one_model(axes, found[model], model.shape.depth)
+        axes.set_title(f"{shape_label(group, model.shape)}, seed {model.run.config.seed}", size=10)
+    first = next(iter(found.values()))[0]
+    label = f"nece, balanced ({first['method']})\n{first['set']}, {first['split']} buckets"
+    as_accuracy(figure.axes, label)
     return figure
+
+
+def layers_of_one_model(axes: Axes, lines: Sequence[Line], depth: int) -> None:
+    """From its `balanced` lines."""
+    for (layer,), curve in sorted(grouped(lines, "layer").items()):
+        shade = colormaps["Blues"](0.25 + 0.75 * layer / depth)
+        points = _along("distance", curve)
+        means_and_seeds(axes, points, color=shade, marker="o", label=f"layer {layer}")
+    control = [(distance, [max(own)]) for distance, own in _along("distance", lines, "untrained")]
+    means_and_seeds(axes, control, label="untrained", color="C3", marker="s", linestyle="--")
+    axes.axhline(READ_OUT_ACCURACY, color="0.4", linestyle=":", linewidth=1)
+    axes.set_xlabel(_AXIS)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(fontsize="x-small", ncols=1 + depth // 4, loc="lower left", columnspacing=0.8)

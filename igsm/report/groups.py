@@ -16,8 +16,9 @@ from igsm.report.models import SHAPE_KEYS, Model, Shape
 from igsm.runs.config import flatten, matters
 from igsm.runs.hashes import fingerprint
 from igsm.runs.results import Line, where
+from igsm.tasks.heights import BY_HEIGHT, WHEN_TALL
 
-VERDICTS = ("accuracy", "accuracy by paper")
+VERDICTS = ("accuracy", "accuracy by paper", BY_HEIGHT, WHEN_TALL)
 RATE_KEYS = ("train.learning_rate", "train.adam_learning_rate")
 BY_SHAPE = "by shape"
 SAME_SIZE = 1.15  # the paper's shapes of one size differ by up to 13%
@@ -184,7 +185,7 @@ def _group(number: int, models: list[Model], distinguishing: dict[str, Any]) -> 
         else:
             left_out.append(f"{model.name} has the shape and the seed of {first.name}.")
     step = max((line["step"] for _, line in scores), default=0)
-    final = [score for score in scores if score.line["step"] == step]
+    final = [x for x in scores if (x.line["step"], x.line["metric"]) == (step, "accuracy")]
     # The same problems and context throughout; then one kind of each decoder and measurement.
     kept = _commonest(final, lambda _: "", lambda line: (line["n"], *_how(line, "seed", "context")))
     kept = _commonest(kept, lambda x: x["decoder"], lambda x: _how(x, "temperature", "beams"))

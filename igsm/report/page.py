@@ -121,7 +121,8 @@ class _Report:
             found = list(differences(on_split, notes))
             elements.append(sections.accuracy_section(on_split, found, self.gallery))
             self.rows += tidy.comparison_rows(on_split, found)
-            if headline := [each for name in on_split.focus for each in _headline(found, name)]:
+            names = dict.fromkeys(each.set for each in found)
+            if headline := [each for name in names for each in _headline(found, name)]:
                 heading = f"{title}, {on_split.split} buckets, step {group.step:,}"
                 table = sections.differences_table(heading, headline, on_split.decoder)
                 self.answers.append(table._replace(note=""))

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from igsm.checking import check
+from igsm.checking import check, parse_problem
 from igsm.errors import UserError
 from igsm.evaluation.intervals import Z
 from igsm.report.groups import Group, Score, SplitScores
+from igsm.tasks.heights import TALL, WHEN_TALL
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +51,11 @@ class Difference(NamedTuple):
 class _Graded(NamedTuple):
     problems: str  # a hash of their text
     correct: np.ndarray
+    heights: np.ndarray
+
+
+def tall_part(name: str) -> str:
+    return f"{name}, height {TALL} and up"
 
 
 def pairs(group: Group) -> list[Comparison]:
@@ -105,9 +111,14 @@ class Grader:
         self._graded: dict[int, _Graded | None] = {}
 
     def difference(
-        self, pair: Comparison, name: str, ours: Sequence[Score], theirs: Sequence[Score]
+        self,
+        pair: Comparison,
+        name: str,
+        ours: Sequence[Score],
+        theirs: Sequence[Score],
+        height: int = 0,
     ) -> Difference | None:
-        """On the set `name`, from each side's scores: one for each seed."""
+        """On the set `name`, from that `height` up. Each side has a score for each seed."""
         sides = [[found for x in scores if (found := self._grade(x))] for scores in (ours, theirs)]
         if not all(sides):
             return None
@@ -116,11 +127,12 @@ class Grader:
                 f"{pair.shape.name} and {pair.against.name} met other {name} problems."
             )
             return None
-        first, second = (np.array([each.correct for each in side]) for side in sides)
+        counted = sides[0][0].heights >= height
+        first, second = (np.array([each.correct[counted] for each in side]) for side in sides)
         each_problem = first.mean(0) - second.mean(0)
         return Difference(
             pair,
-            name,
+            tall_part(name) if height else name,
             problems=len(each_problem),
             seeds=(len(first), len(second)),
             value=float(first.mean() - second.mean()),
@@ -143,17 +155,20 @@ def differences(on_split: SplitScores, notes: list[str]) -> Iterator[Difference]
                 on_split.scores(shape, set=name, decoder=on_split.decoder)
                 for shape in (pair.shape, pair.against)
             )
-            if found := grader.difference(pair, name, ours, theirs):
-                yield found
+            has_tall = bool(on_split.scores(set=name, metric=WHEN_TALL))
+            for height in (0, TALL)[: 1 + has_tall]:
+                if found := grader.difference(pair, name, ours, theirs, height):
+                    yield found
 
 
 def _regrade(score: Score, notes: list[str]) -> _Graded | None:
     model, line = score
     logger.info("Grading %s: %s", model.name, line["cell"])
-    text, correct = hashlib.sha256(), []
+    text, correct, heights = hashlib.sha256(), [], []
     try:
         for record in model.outputs(line):
             correct.append(check(record, record["output"]).correct)
+            heights.append(parse_problem(record).height)
             text.update(f"{record['problem']}\n{record['question']}\n".encode())
     except (UserError, ValueError, KeyError):
         correct = []
@@ -163,4 +178,4 @@ def _regrade(score: Score, notes: list[str]) -> _Graded | None:
             "is missing, or does not give its stored accuracy."
         )
         return None
-    return _Graded(text.hexdigest(), np.array(correct))
+    return _Graded(text.hexdigest(), np.array(correct), np.array(heights))

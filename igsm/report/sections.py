@@ -11,9 +11,9 @@ from igsm.report.models import Model
 from igsm.report.paired import Difference, Interval
 from igsm.report.samples import Sample
 from igsm.runs.config import describe
-from igsm.runs.results import where
+from igsm.runs.results import Line, where
 from igsm.tasks import BUILT_IN
-from igsm.tasks.layers import READ_OUT_ACCURACY
+from igsm.tasks.layers import FIRST_LAYERS, READ_OUT_ACCURACY, SETTLED_GAIN
 
 HOW_TO_READ = (
     "A difference is one side's accuracy less the other's, on the same problems. The first "
@@ -91,6 +91,11 @@ def accuracy_section(
             "As the paper's Figure 9. A best-of grows with the number of tries.",
         ),
         "op": (on_split.ops and figures.by_op, f"Accuracy against op. {bars}"),
+        "height": (
+            by_distance.heights,
+            f"A parameter with no inputs has height 0, and any other one more than its tallest "
+            f"input. {bars}",
+        ),
         "planning": (
             by_distance.planning,
             f"How often the next parameter is a right one, after true steps alone. {bars}",
@@ -164,34 +169,42 @@ def _seeds(on_split: SplitScores) -> Table:
 
 
 def read_out_section(group: Group, gallery: Gallery) -> Section | None:
-    """A table for each set of settings, so that every row of it was measured alike."""
+    """Tables for each set of settings, so that every row of one was measured alike."""
     lines = [
         line | {"model": model}
         for model in group.models
         for line in model.latest("layers")
-        if line["metric"] == "read-out layer"
+        if line["metric"] in FIRST_LAYERS
     ]
-    tables: list[Element | None] = []
+    elements: list[Element | None] = []
     for (name, step, hashed), alike in grouped(lines, "cell", "step", "settings").items():
         figure = by_distance.layers(group, cell=name, step=step, settings=hashed)
-        caption = "Means over seeds; bars run from the worst to the best. Guessing scores 50%."
-        tables.append(gallery.add(figure, f"setting {group.number} layers {name}", caption))
-        distances, rows = sorted({line["distance"] for line in alike}), []
-        for (model,), own in grouped(alike, "model").items():
-            found = {
-                line["distance"]: f"{line['value'] or 'none'}"
-                + (f" ({line['untrained']})" if line["untrained"] else "")
-                for line in own
-            }
-            rows.append([model.name, model.shape.depth, *(found.get(d, "-") for d in distances)])
-        header = ["model", "layers", *(f"distance {distance}" for distance in distances)]
-        tables.append(Table(f"{name}; step {step:,}, settings {hashed}", header, rows, labels=1))
+        caption = "The control is the untrained model's best layer. Guessing scores 50%."
+        elements.append(gallery.add(figure, f"setting {group.number} layers {name}", caption))
+        for (metric,), own in grouped(alike, "metric").items():
+            heading = f"{metric.capitalize()}s: {name}; step {step:,}, settings {hashed}"
+            elements.append(_first_layers(heading, own))
     explanation = Text(
-        "The first layer from which nece tells the needed parameters at a distance from the "
-        f"graph's unneeded ones, with a balanced accuracy of {READ_OUT_ACCURACY:.0%}. In brackets: "
-        "the same for the untrained model, where it gets there at all."
+        "The read-out layer is the first from which nece tells the needed parameters at a distance "
+        f"from the graph's unneeded ones, with a balanced accuracy of {READ_OUT_ACCURACY:.0%}. In "
+        "brackets: the same for the untrained model, where it gets there at all. The settling "
+        f"layer is the first with {SETTLED_GAIN:.0%} of the best gain over the untrained model. In "
+        "brackets: that gain, in points."
     )
-    return Section("Read-out layers (Result 8)", [explanation, *tables]) if tables else None
+    return Section("Read-out layers (Result 8)", [explanation, *elements]) if elements else None
+
+
+def _first_layers(heading: str, lines: Sequence[Line]) -> Table:
+    def text(line: Line) -> str:
+        beside = f"{100 * line['gain']:+.0f}" if "gain" in line else line["untrained"]
+        return f"{line['value'] or 'none'}" + (f" ({beside})" if beside else "")
+
+    distances, rows = sorted({line["distance"] for line in lines}), []
+    for (model,), own in grouped(lines, "model").items():
+        found = {line["distance"]: text(line) for line in own}
+        rows.append([model.name, model.shape.depth, *(found.get(d, "-") for d in distances)])
+    header = ["model", "layers", *(f"distance {distance}" for distance in distances)]
+    return Table(heading, header, rows, labels=1)
 
 
 def model_section(
@@ -224,6 +237,7 @@ def _task_elements(
             yield gallery.add(task.plot(lines, config), f"{stem} {method}".strip(), task.caption)
         table = task.table(lines)
         yield table._replace(title=f"{table.title}; step {lines[0]['step']:,}")
+        yield table.then
     if task.plot_over_training and name != "accuracy":  # which has its figure for all runs together
         figure = task.plot_over_training(where(model.lines, task=name), config)
         yield gallery.add(figure, f"{stem} over training", "At each checkpoint that was probed.")

@@ -34,6 +34,8 @@ COLUMNS = (
         "compared",
         "text",
         "depth",
+        "height",
+        "gain",
     ),
 )
 

@@ -4,11 +4,13 @@ import collections
 import functools
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from ml_collections import ConfigDict
 
-from igsm.checking import Mistake
+from igsm.checking import Mistake, parse_problem
+from igsm.checking.verdict import PLAN_ONLY
 from igsm.data import ProblemSet
 from igsm.errors import UserError
 from igsm.evaluation.decoding import Decoder
@@ -18,6 +20,7 @@ from igsm.evaluation.sets import exact_sets, usual_sets
 from igsm.figures.tables import Table, grouped, interval_text, percent
 from igsm.runs.results import Line, where, write_lines
 from igsm.runs.runtime import on_main
+from igsm.tasks.heights import height_lines, table_by_height
 from igsm.tasks.over_training import curves_over_training
 from igsm.tasks.task import Measurement, Task, Workload
 
@@ -42,7 +45,7 @@ def outputs_name(problems: ProblemSet, decoder: str) -> str:
     return f"outputs/{plain}.{problems.split}.{decoder}.jsonl"
 
 
-def _lines(totals: collections.Counter, count: int) -> list[Line]:
+def _lines(totals: collections.Counter, count: int, plans: bool) -> list[Line]:
     def share(metric: str, total: int) -> Line:
         return share_line(metric, total / count, count)
 
@@ -58,15 +61,17 @@ def _lines(totals: collections.Counter, count: int) -> list[Line]:
         share("mistake", totals["mistake", kind])
         | {"kind": str(kind), "count": totals["mistake", kind]}
         for kind in Mistake
+        if plans or kind not in PLAN_ONLY
     ]
 
 
 def _measure(evaluated: EvaluatedModel, problems: ProblemSet, decoder: str) -> list[Line]:
     count, outputs = evaluated.config.eval.problems, outputs_name(problems, decoder)
     totals: collections.Counter = collections.Counter()
-    records = []
+    records, correct = [], []
     for record, verdict, _ in evaluated.solutions(problems, decoder):
         records.append(record)
+        correct.append(verdict.correct)
         totals["accuracy"] += verdict.correct
         totals["accuracy by paper"] += verdict.correct_by_paper
         totals["cut off"] += record["cut_off"]
@@ -77,7 +82,9 @@ def _measure(evaluated: EvaluatedModel, problems: ProblemSet, decoder: str) -> l
     shared: Line = {"decoder": decoder, "outputs": outputs}
     if problems.exact_op and not problems.reask:
         shared["op"] = problems.max_op
-    return [line | shared for line in _lines(totals, count)]
+    lines = _lines(totals, count, problems.world.tokens == "plan")
+    heights = np.array([parse_problem(record).height for record in records])
+    return [line | shared for line in lines + height_lines(heights, np.array(correct))]
 
 
 def _measurements(evaluated: EvaluatedModel) -> Iterator[Measurement]:
@@ -112,7 +119,7 @@ def _table(lines: Sequence[Line]) -> Table:
     header = ["set", "split", "decoder", "n", "correct", "95%", "by paper", "cut off"]
     header += ["extra params/ops", "commonest mistake"]
     header += ["Figure 3", "Figure 4"] * has_paper
-    return Table("Accuracy by generation, %", header, rows, labels=3)
+    return Table("Accuracy by generation, %", header, rows, 3, then=table_by_height(lines))
 
 
 def _plot(lines: Sequence[Line], config: ConfigDict) -> Figure:

@@ -9,10 +9,12 @@ from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
 from igsm.evaluation.evaluated import EvaluatedModel
-from igsm.evaluation.sets import exact_sets
+from igsm.evaluation.sets import exact_sets, plain_set
 from igsm.figures.axes import grid_of_plots
 from igsm.figures.tables import Table, grouped
+from igsm.probing import needed_set
 from igsm.probing.definitions import paper_probes
+from igsm.probing.needed_set import NeededSet
 from igsm.probing.probe_group import METHODS, ProbeGroup, check_probe_keys
 from igsm.probing.queries import Among
 from igsm.requirements import require_among, require_at_least
@@ -26,7 +28,8 @@ from igsm.tasks.probing import (
 )
 from igsm.tasks.task import Measurement, Task, Workload
 
-READ_OUT_ACCURACY = 0.9
+READ_OUT_ACCURACY, SETTLED_GAIN = 0.9, 0.9
+FIRST_LAYERS = ("read-out layer", "settling layer")
 _MODELS = ("value", "untrained")
 
 
@@ -42,18 +45,41 @@ def balanced(lines: Sequence[Line]) -> list[Line]:
 
 def read_out_layers(lines: Sequence[Line]) -> list[Line]:
     """For each distance, the first layer whose balanced accuracy is high enough, or None."""
-    needed, results = balanced(lines), []
-    for distance in sorted({line["distance"] for line in needed}):
-        own = where(needed, distance=distance)
-        result = {"metric": "read-out layer", "method": own[0]["method"], "distance": distance}
-        for key in _MODELS:
-            reached = (line["layer"] for line in own if line[key] >= READ_OUT_ACCURACY)
-            result[key] = min(reached, default=None)
-        results.append(result | {"n": own[0]["n"]})
+    results = []
+    for own in _by_distance(lines):
+        firsts = {key: _first_layer(own, key, READ_OUT_ACCURACY) for key in _MODELS}
+        results.append(_about(own, "read-out layer") | firsts | {"n": own[0]["n"]})
     return results
 
 
-def _measure(group: ProbeGroup, problems: ProblemSet) -> list[Line]:
+def settling_layers(lines: Sequence[Line]) -> list[Line]:
+    """For each distance, the first layer with most of the best gain, or None if there is no gain.
+
+    The gain is in balanced accuracy, over the untrained model's best layer.
+    """
+    results = []
+    for own in _by_distance(lines):
+        best, control = (max(column(own, key)) for key in _MODELS)
+        enough = best - (1 - SETTLED_GAIN) * (best - control)
+        layer = _first_layer(own, "value", enough) if best > control else None
+        found = {"value": layer, "best": best, "gain": best - control, "n": own[0]["n"]}
+        results.append(_about(own, "settling layer") | found)
+    return results
+
+
+def _by_distance(lines: Sequence[Line]) -> list[list[Line]]:
+    return [own for _, own in sorted(grouped(balanced(lines), "distance").items())]
+
+
+def _about(lines: Sequence[Line], metric: str) -> Line:
+    return {"metric": metric, "method": lines[0]["method"], "distance": lines[0]["distance"]}
+
+
+def _first_layer(lines: Sequence[Line], key: str, enough: float) -> int | None:
+    return min((line["layer"] for line in lines if line[key] >= enough), default=None)
+
+
+def _measure(group: ProbeGroup | NeededSet, problems: ProblemSet) -> list[Line]:
     settings = group.evaluated.config.probe
     lines = []
     for kind in ("unneeded", "unneeded in graph", "unmentioned"):
@@ -61,7 +87,7 @@ def _measure(group: ProbeGroup, problems: ProblemSet) -> list[Line]:
     for distance in range(1, min(settings.max_distance, problems.max_op - 1) + 1):
         lines += group.test(problems, Among("needed", distance), settings.per_distance)
     lines = [line for line in lines if line["n"]]
-    return lines + read_out_layers(lines)
+    return lines + read_out_layers(lines) + settling_layers(lines)
 
 
 def sets(config: ConfigDict) -> list[ProblemSet]:
@@ -71,14 +97,20 @@ def sets(config: ConfigDict) -> list[ProblemSet]:
 def _check(config: ConfigDict) -> None:
     check_probe_keys(config)
     require_at_least(config, {"probe.max_distance": 1, "probe.per_distance": 1})
-    require_among(config, "probe.layer_method", METHODS)
+    require_among(config, "probe.layer_method", (*METHODS, needed_set.METHOD))
+    if config.probe.layer_method == needed_set.METHOD:
+        needed_set.check_world(plain_set(config).world)
     probed_layers(config)
 
 
 def _measurements(evaluated: EvaluatedModel) -> Iterator[Measurement]:
     config = evaluated.config
-    nece = paper_probes(config.data.modulus)["nece"]
-    group = ProbeGroup(evaluated, config.probe.layer_method, [nece], probed_layers(config))
+    method, layers = config.probe.layer_method, probed_layers(config)
+    group: ProbeGroup | NeededSet
+    if method == needed_set.METHOD:
+        group = NeededSet(evaluated, layers)
+    else:
+        group = ProbeGroup(evaluated, method, [paper_probes(config.data.modulus)["nece"]], layers)
     keys = ("layers", "test_samples", "max_distance", "per_distance")
     settings = group.settings | {key: config.probe[key] for key in keys}
     for problems in sets(config):
@@ -89,20 +121,20 @@ def _measurements(evaluated: EvaluatedModel) -> Iterator[Measurement]:
 
 def _workload(config: ConfigDict) -> Workload:
     nece = paper_probes(config.data.modulus)["nece"]
-    if config.probe.layer_method == "linear":
+    if config.probe.layer_method != "v-probe":
         return Workload(linear_probes=[nece], reads_whole_problems=True)
     v_probes = [(nece, layer) for layer in reversed(probed_layers(config))]
     return Workload(v_probes=v_probes, reads_whole_problems=True)
 
 
 def _table(lines: Sequence[Line]) -> Table:
-    probed = [line for line in lines if line["metric"] == "nece"]
     title = f"nece by layer and distance ({lines[0]['method']}), %"
-    read_outs, notes = [line for line in lines if line["metric"] == "read-out layer"], []
-    for (name, split), group in grouped(read_outs, "set", "split").items():
+    firsts, notes = [line for line in lines if line["metric"] in FIRST_LAYERS], []
+    for (name, split, metric), group in grouped(firsts, "set", "split", "metric").items():
         found = ", ".join(f"{line['distance']}: {line['value'] or 'none'}" for line in group)
-        notes.append(f"Read-out layer by distance ({name}, {split}): {found}")
-    table = table_by_layer(title, probed, "set", "split", "parameters", "distance")
+        notes.append(f"{metric.capitalize()} by distance ({name}, {split}): {found}")
+    keys = ("set", "split", "parameters", "distance")
+    table = table_by_layer(title, where(lines, metric="nece"), *keys)
     return table._replace(note="\n".join(notes))
 
 

@@ -1,33 +1,35 @@
 """Which layers and heads carry the choice of the first step: Result 8, by patching."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
-from igsm.errors import UserError
 from igsm.evaluation.evaluated import EvaluatedModel
-from igsm.evaluation.intervals import Z, wilson
-from igsm.evaluation.sets import plain_set
+from igsm.evaluation.intervals import mean_line
 from igsm.figures.maps import score_maps
 from igsm.figures.tables import Table, grouped, percent
-from igsm.probing.question_pairs import QuestionPair, question_pairs
-from igsm.probing.samples import padded_width
-from igsm.requirements import require_at_least
-from igsm.runs.mesh import replicated
+from igsm.probing.prompt_pairs import (
+    PairBatch,
+    PromptPair,
+    check_pair_keys,
+    for_each_pair,
+    on_one_device,
+    pair_sets,
+    pair_settings,
+    unpatched_lines,
+)
+from igsm.probing.question_pairs import question_pairs
 from igsm.runs.results import Line, where
 from igsm.tasks.task import Task, Workload
 from models import Transformer
-from models.patching import logits_of, patch, read, scan_heads
 
 PLACES = ("question", "choice")
-_TOKENS_PER_BATCH = 2048
-_KEYS = ("patch_pairs", "max_distance", "search_problems")
 
 
 class Effects(NamedTuple):
@@ -39,65 +41,36 @@ class Effects(NamedTuple):
     heads: np.ndarray  # [pairs, places, layers, heads]
 
 
-def _batch_effects(model: Transformer, pairs: Sequence[QuestionPair], width: int) -> Effects:
-    donors = np.array([np.resize(pair.donor, width) for pair in pairs])
-    receivers = np.array([np.resize(pair.receiver, width) for pair in pairs])
-    last = np.array([len(pair.donor) - 1 for pair in pairs])
-    choices, places = np.array([pair.choices for pair in pairs]), np.arange(width)
-    since_question = (donors != receivers).cumsum(1) > 0
-    masks = (since_question & (places < last[:, None]), places == last[:, None])
-    given, base, each = read(model, donors), read(model, receivers), np.eye(model.config.depth) > 0
-    run = functools.partial(patch, model, last=last, choices=choices)
-
-    def gap(logits: jax.Array) -> np.ndarray:
-        return np.asarray(logits) @ np.array([1.0, -1.0])
-
-    donor, receiver = (gap(logits_of(model, x, last=last, choices=choices)) for x in (given, base))
-    layers = [gap(run(base, given, mask, layers=each)) - receiver for mask in masks]
-    heads = [gap(scan_heads(model, base, given, mask, choices, last=last)) for mask in masks]
-    return Effects(donor, receiver, *(np.moveaxis(np.stack(x), -1, 0) for x in (layers, heads)))
+def _batch_effects(model: Transformer, batch: PairBatch) -> Effects:
+    places, last = np.arange(batch.differs.shape[1]), batch.last[:, None]
+    masks = ((batch.differs.cumsum(1) > 0) & (places < last), places == last)
+    each = np.eye(model.config.depth, dtype=bool)
+    layers = [batch.effect_of_layers(mask, each) for mask in masks]
+    heads = [batch.effect_of_heads(mask) for mask in masks]
+    return Effects(*batch.gaps, *(np.moveaxis(np.stack(x), -1, 0) for x in (layers, heads)))
 
 
-def effects_of(model: Transformer, pairs: Sequence[QuestionPair]) -> Effects:
-    widths = np.array([padded_width(len(pair.donor)) for pair in pairs])
-    order, parts = [], []
-    for width in np.unique(widths).tolist():
-        own, size = np.flatnonzero(widths == width), max(1, _TOKENS_PER_BATCH // width)
-        for rows in np.split(own, range(size, len(own), size)):
-            filled = _batch_effects(model, [pairs[row] for row in np.resize(rows, size)], width)
-            parts.append([field[: len(rows)] for field in filled])
-            order += list(rows)
-    return Effects(*(np.concatenate(each)[np.argsort(order)] for each in zip(*parts, strict=True)))
-
-
-def _mean(metric: str, values: np.ndarray, **more: object) -> Line:
-    mean, count = float(values.mean()), len(values)
-    line = {"metric": metric, "value": mean, "n": count, **more}
-    if count > 1:
-        half = Z * float(values.std(ddof=1)) / count**0.5
-        line["interval"] = [mean - half, mean + half]
-    return line
+def effects_of(model: Transformer, pairs: Sequence[PromptPair]) -> Effects:
+    return Effects(*for_each_pair(model, pairs, functools.partial(_batch_effects, model)))
 
 
 def _measure(evaluated: EvaluatedModel, problems: ProblemSet) -> list[Line]:
     pairs = question_pairs(evaluated.config, problems)
     if not pairs:
         return [{"metric": "question effect", "value": None, "n": 0}]
-    # Each process works on one device of its own.
-    whole = jax.device_put(evaluated.checkpoint.model, replicated(evaluated.mesh))
-    model = jax.tree.map(lambda weights: weights.addressable_data(0), whole)
-    effects, distances = effects_of(model, pairs), np.array([pair.distance for pair in pairs])
+    effects = effects_of(on_one_device(evaluated), pairs)
+    distances = np.array([pair.distance for pair in pairs])
+    # A plan's first step is chosen at its question's only token.
+    places = PLACES[1:] if problems.world.tokens == "plan" else PLACES
     lines = []
     for distance in np.unique(distances).tolist():
         own = Effects(*(field[distances == distance] for field in effects))
-        right = _mean("first step accuracy", (own.donor > 0) & (own.receiver < 0))
-        right["interval"] = wilson(right["value"], right["n"])
-        found = [right, _mean("question effect", own.donor - own.receiver)]
-        for place, layer in np.ndindex(own.layers.shape[1:]):
-            at = {"positions": PLACES[place], "layer": layer + 1}
-            found.append(_mean("layer effect", own.layers[:, place, layer], **at))
+        found = unpatched_lines("question effect", own.donor, own.receiver)
+        for name, layer in itertools.product(places, range(own.layers.shape[2])):
+            at, place = {"positions": name, "layer": layer + 1}, PLACES.index(name)
+            found.append(mean_line("layer effect", own.layers[:, place, layer], **at))
             for head, values in enumerate(own.heads[:, place, layer].T, 1):
-                found.append(_mean("head effect", values, **at, head=head))
+                found.append(mean_line("head effect", values, **at, head=head))
         lines += [line | {"distance": distance} for line in found]
     return lines
 
@@ -143,19 +116,13 @@ def _plot(lines: Sequence[Line], _: ConfigDict) -> Figure | None:
     return figure
 
 
-def _check(config: ConfigDict) -> None:
-    require_at_least(config, {f"probe.{key}": 1 for key in _KEYS})
-    if not config.probe.splits:
-        raise UserError("probe.splits must name at least one")
-
-
 TASK = Task.per_set(
     "patching",
     _measure,
-    sets=lambda config: [plain_set(config, split) for split in config.probe.splits],
-    settings=lambda config: {key: config.probe[key] for key in _KEYS},
+    sets=pair_sets,
+    settings=pair_settings,
     label="first step",
-    check=_check,
+    check=check_pair_keys,
     table=_table,
     plot=_plot,
     caption="A step at distance 0 is the asked parameter itself.",

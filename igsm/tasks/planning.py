@@ -23,6 +23,7 @@ from igsm.runs.results import Line
 from igsm.tasks.task import Task, Workload
 
 _CHOSEN = re.compile(rf"{Phrase.DEFINE} (.+?){Phrase.AS}\b")
+_CHOSEN_IN_A_PLAN = re.compile(r" ([^.]+)\.")
 
 
 class _Crossroads(NamedTuple):
@@ -42,8 +43,8 @@ def _crossroads(solving: Solver, chunk: Chunk) -> Iterator[_Crossroads]:
     for lane, record in enumerate(records_of(world, chunk)):
         own, names = Facts(*(field[lane] for field in facts)), slot_names(record["layers"])
         tokens = np.r_[words.end, chunk.tokens[lane]]
-        marker = np.argmax(tokens == words.id(Phrase.SOLUTION))
-        ends = [marker, *marker + np.flatnonzero(tokens[marker:] == words.id(Phrase.FULL_STOP))]
+        marker = np.argmax(words.ends_prompt[tokens])
+        ends = [marker, *marker + np.flatnonzero(words.ends_step[tokens[marker:]])]
         places = {}
         for step in np.random.default_rng([solving.seed, record["index"]]).permutation(
             len(ends) - 1
@@ -64,13 +65,16 @@ def _crossroads(solving: Solver, chunk: Chunk) -> Iterator[_Crossroads]:
 def _measure(evaluated: EvaluatedModel, problems: ProblemSet) -> list[Line]:
     solving = evaluated.solver()
     words, by_distance = vocabulary(solving.world), collections.defaultdict(list)
-    most = len(words.encode(Phrase.DEFINE + Phrase.AS)) + longest_mention(solving.world)
+    most, pattern = 1, _CHOSEN_IN_A_PLAN
+    if solving.world.tokens != "plan":
+        most = len(words.encode(Phrase.DEFINE + Phrase.AS)) + longest_mention(solving.world)
+        pattern = _CHOSEN
     for group in solving.together(draw(evaluated.config, problems, evaluated.config.eval.problems)):
         places = [place for chunk in group for place in _crossroads(solving, chunk)]
         places.sort(key=lambda place: len(place.prompt))
         texts = solving.continued([place.prompt for place in places], most)
         for place, text in zip(places, texts, strict=True):
-            named = _CHOSEN.match(words.decode(text[len(place.prompt) :].tolist()))
+            named = pattern.match(words.decode(text[len(place.prompt) :].tolist()))
             chosen = named[1] if named else ""
             outcome = (chosen in place.right, chosen in place.computable, place.chance)
             by_distance[place.distance].append(outcome)

@@ -3,6 +3,7 @@
 import enum
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -45,9 +46,9 @@ class Pieces(NamedTuple):
     leeway: Array  # [pieces, lanes]: how many places earlier a plan's step could have come
 
     @staticmethod
-    def of(numbers: Array, roles: ArrayLike) -> "Pieces":
-        roles = np.broadcast_to(np.asarray(roles, np.int32), len(numbers))
-        return Pieces(numbers, roles, jnp.zeros_like(numbers))
+    def of(numbers: Array, roles: Role | Sequence[Role] | np.ndarray) -> "Pieces":
+        each = np.broadcast_to(np.asarray(roles, np.int32), len(numbers))
+        return Pieces(numbers, each, jnp.zeros_like(numbers))
 
     @staticmethod
     def joined(*parts: "Pieces") -> "Pieces":

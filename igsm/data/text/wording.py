@@ -59,6 +59,20 @@ LETTERS = [f" {letter}" for letter in string.ascii_letters]
 WORD = r"<[a-z]+>|'s| ?\w+| ?\S"  # where GPT-2 splits this language before it merges bytes
 
 
+def as_question(world: World, parameter: str) -> str:
+    if world.tokens == "plan":
+        return f"What does {parameter} need?"
+    owner, owned = parameter.split(f"{Phrase.POSSESSIVE} ")
+    return f"How many {owned} does {owner} have?"
+
+
+def as_prompt(world: World, posed: str) -> str:
+    """A problem with its question, and the markers round it that a model is given."""
+    if world.tokens == "plan":
+        return f"{Phrase.END}{posed}"
+    return f"{Phrase.END}{Phrase.PROBLEM}{posed}{Phrase.SOLUTION}"
+
+
 @functools.cache
 def hierarchies(world: World) -> list[dict[str, list[str]]]:
     """Each hierarchy's categories, top first, with their items."""

@@ -1,0 +1,191 @@
+"""Reads the whole needed set at the question's last token, by a linear head for each parameter.
+
+No token is added to the text, so the model meets nothing that it was not trained on.
+"""
+
+import functools
+import logging
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+from ml_collections import ConfigDict
+
+from igsm.data import ProblemSet, World
+from igsm.data.graphs.dependencies import every_slot
+from igsm.data.graphs.labels import Facts
+from igsm.data.graphs.structure import Names
+from igsm.data.records import Chunk
+from igsm.data.text.sentences import parameter_number
+from igsm.data.text.vocabulary import vocabulary
+from igsm.errors import UserError
+from igsm.evaluation.evaluated import EvaluatedModel, draw
+from igsm.evaluation.sets import plain_set
+from igsm.probing import streams
+from igsm.probing.definitions import paper_probes
+from igsm.probing.linear import states_at_ends, whitening
+from igsm.probing.queries import Among
+from igsm.probing.samples import Samples
+from igsm.probing.scoring import Tally
+from igsm.probing.store import Store
+from igsm.runs.results import Line
+from models import Transformer
+
+logger = logging.getLogger(__name__)
+
+METHOD = "needed-set"
+_MOST_HEADS = 2_048
+_SHORTEST_ROW = 16  # tokens; a plan's prompt has about 20
+_STEPS = 40  # of L-BFGS, which converges quickly on whitened states
+_RIDGE = 1.0  # on a head's squared weights, against its loss summed over problems
+
+
+class Heads(NamedTuple):
+    weights_LDP: np.ndarray
+    bias_LP: np.ndarray
+
+
+def head_count(world: World) -> int:
+    """One for each name that a parameter can have, and for a few that none can."""
+    items = 4 if world.ordered_names else world.category_size
+    return 4 * world.hierarchies * items * (items + 3)
+
+
+def check_world(world: World) -> None:
+    if head_count(world) > _MOST_HEADS:
+        raise UserError(
+            f"probe.layer_method={METHOD} fits a head for each parameter's name, and this world "
+            "has too many; it needs data.ordered_names, or a smaller data.category_size"
+        )
+
+
+@functools.partial(jax.jit, static_argnames="world")
+def _head_of_each_slot(world: World, names: Names) -> Array:
+    """[problems, slots]"""
+    if world.ordered_names:  # only each category's first four items occur
+        world = World(hierarchies=world.hierarchies, category_size=4)
+    return parameter_number(world, names, every_slot(len(names.top_category))).T
+
+
+@jax.jit
+def fit_layer(white_ND: Array, needed_NP: Array, counted_NP: Array) -> tuple[Array, Array]:
+    """Logistic regressions, in each of which the two classes weigh the same."""
+    totals_P, positives_P = counted_NP.sum(0), (needed_NP & counted_NP).sum(0)
+    alike_NP = jnp.where(needed_NP, positives_P, totals_P - positives_P)
+    shares_NP = counted_NP / jnp.maximum(alike_NP, 1)
+
+    def loss(heads: tuple[Array, Array]) -> Array:
+        logits_NP = jnp.dot(white_ND, heads[0], precision="highest") + heads[1]
+        each_NP = optax.sigmoid_binary_cross_entropy(logits_NP, needed_NP.astype(jnp.float32))
+        ridge_P = _RIDGE * ((heads[0] ** 2).sum(0) + heads[1] ** 2) / jnp.maximum(totals_P, 1)
+        return (shares_NP * each_NP).sum() + ridge_P.sum()
+
+    def step(_: Array, carried: tuple) -> tuple:
+        heads, state = carried
+        value, gradient = optax.value_and_grad_from_state(loss)(heads, state=state)
+        change, state = lbfgs.update(
+            gradient, state, heads, value=value, grad=gradient, value_fn=loss
+        )
+        return optax.apply_updates(heads, change), state
+
+    lbfgs, count = optax.lbfgs(), needed_NP.shape[1]
+    zeros = (jnp.zeros((white_ND.shape[1], count)), jnp.zeros(count))
+    return lax.fori_loop(0, _STEPS, step, (zeros, lbfgs.init(zeros)))[0]
+
+
+class NeededSet:
+    """Heads on the trained and the untrained model. They are fitted or loaded when needed."""
+
+    def __init__(self, evaluated: EvaluatedModel, layers: list[int]) -> None:
+        self.evaluated, self.layers, self.name = evaluated, layers, f"{METHOD} nece"
+        config = evaluated.config
+        self._world, self._nece = plain_set(config).world, paper_probes(config.data.modulus)["nece"]
+        self._fitting = {"method": METHOD, "head_problems": config.probe.head_problems}
+        self._fitting |= {"seed": config.eval.seed}
+        self.settings = self._fitting | {
+            "search": config.probe.search_problems,
+            "samples_per_problem": config.probe.samples_per_problem,
+        }
+
+    def test(self, problems: ProblemSet, among: Among, count: int) -> list[Line]:
+        """On the samples that the other methods are tested on."""
+        config, tallies = self.evaluated.config, {layer: Tally(2) for layer in self.layers}
+        for chunk, drawn in streams.test_labels(config, [self._nece], problems, among, count):
+            drawn = jax.device_get(drawn)
+            lanes = np.flatnonzero(drawn.valid.any(1))
+            asked = np.take_along_axis(self._heads_of(chunk), drawn.queries.a, axis=1)[lanes]
+            guesses = []
+            for model, (weights_LDP, bias_LP) in zip(self._models, self._fitted, strict=True):
+                logits_LNP = self._states(model, chunk, lanes) @ weights_LDP + bias_LP[:, None]
+                guesses.append(np.take_along_axis(logits_LNP, asked[None], axis=2) > 0)
+            for layer, tally in tallies.items():
+                own = (each[layer - 1] for each in guesses)
+                tally.add(drawn.labels[lanes, :, 0], drawn.valid[lanes], *own)
+        which = {"metric": self._nece.name, "method": METHOD}
+        return [which | {"layer": x} | among.shown() | tally.line() for x, tally in tallies.items()]
+
+    @property
+    def _models(self) -> tuple[Transformer, Transformer]:
+        return self.evaluated.model, self.evaluated.untrained
+
+    @functools.cached_property
+    def _fitted(self) -> list[Heads]:
+        fitted, shape, count = [], self.evaluated.model.config, head_count(self._world)
+        zeros = functools.partial(np.zeros, dtype=np.float32)
+        blank = Heads(zeros((shape.depth, shape.width, count)), zeros((shape.depth, count)))
+        for kind, model in zip(("trained", "untrained"), self._models, strict=True):
+            store = Store(self.evaluated, self._fitting | {"model": kind})
+            done, heads = store.load(blank)
+            if not done:
+                logger.info("Fitting a head for each parameter on the %s model", kind)
+                store.save(1, heads := self._fit(model, blank))
+            fitted.append(jax.device_get(heads))
+        return fitted
+
+    def _fit(self, model: Transformer, blank: Heads) -> Heads:
+        chunks, labels_NP = self._lessons
+        states_LND = np.concatenate(
+            [self._states(model, chunk, np.arange(len(chunk.indices))) for chunk in chunks], axis=1
+        )
+        used = np.flatnonzero((labels_NP >= 0).any(0))
+        heads, labels_NP = Heads(*map(np.copy, blank)), labels_NP[:, used]
+        for layer, states_ND in enumerate(states_LND):
+            mean_D, matrix_DD = whitening(states_ND)
+            fitted = fit_layer((states_ND - mean_D) @ matrix_DD, labels_NP > 0, labels_NP >= 0)
+            weights_DP, bias_P = jax.device_get(fitted)
+            heads.weights_LDP[layer][:, used] = matrix_DD @ weights_DP
+            heads.bias_LP[layer][used] = bias_P - mean_D @ matrix_DD @ weights_DP
+        return heads
+
+    @functools.cached_property
+    def _lessons(self) -> tuple[list[Chunk], np.ndarray]:
+        """Training problems, and for each head whether it is needed, or -1 if it does not exist."""
+        config: ConfigDict = self.evaluated.config
+        chunks = list(draw(config, plain_set(config), config.probe.head_problems, streams.FITTING))
+        labels = []
+        for chunk in chunks:
+            facts: Facts = streams.chunk_facts(config, chunk)
+            lanes, slots = np.nonzero(np.asarray(facts.exists)[: len(chunk.indices)])
+            labels.append(np.full((len(chunk.indices), head_count(self._world)), -1, np.int8))
+            heads = self._heads_of(chunk)[lanes, slots]
+            labels[-1][lanes, heads] = np.asarray(facts.needed)[lanes, slots]
+        return chunks, np.concatenate(labels)
+
+    def _heads_of(self, chunk: Chunk) -> np.ndarray:
+        heads = np.asarray(_head_of_each_slot(self._world, chunk.problems.names))
+        return heads.clip(0, head_count(self._world) - 1)  # a slot that does not exist has none
+
+    def _states(self, model: Transformer, chunk: Chunk, lanes: np.ndarray) -> np.ndarray:
+        """[layers, lanes, width], at the last token of the statements and the question."""
+        words = vocabulary(self._world)
+        tokens = np.pad(chunk.tokens[lanes], ((0, 0), (1, 0)), constant_values=words.end)
+        # A plan's question is the prompt's last token. Other prompts have a marker after it.
+        ends = words.ends_prompt[tokens].argmax(1, keepdims=True) + (self._world.tokens == "plan")
+        samples = Samples(
+            tokens, ends[:, 0], ends, ends, ends > 0, np.arange(len(ends))[:, None, None]
+        )
+        states_LND, order = states_at_ends(self.evaluated, model, samples, _SHORTEST_ROW)
+        return states_LND[:, np.argsort(order[:, 0])]

@@ -1,0 +1,44 @@
+"""Accuracy by the question's height: the longest chain of steps that its solution has."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from igsm.evaluation.intervals import share_line
+from igsm.figures.tables import Table, grouped, interval_text, percent
+from igsm.runs.results import Line, where
+
+TALL = 4
+BY_HEIGHT, WHEN_TALL = "accuracy by height", f"accuracy at height {TALL} and up"
+FEWEST_PROBLEMS = 20  # at a height, or its point in a plot is mostly noise
+
+
+def height_lines(heights: np.ndarray, correct: np.ndarray) -> list[Line]:
+    """From each problem's height and verdict."""
+
+    def share(metric: str, chosen: np.ndarray) -> Line:
+        return share_line(metric, float(correct[chosen].mean()), int(chosen.sum()))
+
+    lines = [share(BY_HEIGHT, heights == x) | {"height": x} for x in np.unique(heights).tolist()]
+    return lines + ([share(WHEN_TALL, heights >= TALL)] if heights.max() >= TALL else [])
+
+
+def table_by_height(lines: Sequence[Line]) -> Table | None:
+    """None for results that were stored without heights."""
+    rows, found = [], sorted({line["height"] for line in where(lines, metric=BY_HEIGHT)})
+    lines = [line for line in lines if line["metric"] in (BY_HEIGHT, WHEN_TALL)]
+    heights = [height for height in found if height < 2 * TALL]
+    for names, group in grouped(lines, "set", "split", "decoder").items():
+        values = {line.get("height"): line["value"] for line in group}
+        tall = next(iter(where(group, metric=WHEN_TALL)), {"n": 0})
+        shares = (percent(values.get(height)) for height in (*heights, None))
+        rows.append([*names, *shares, interval_text(tall), tall["n"]])
+    header = ["set", "split", "decoder", *map(str, heights), f"{TALL} and up", "95%", "n"]
+    return Table("Accuracy by the question's height, %", header, rows, labels=3) if rows else None
+
+
+def as_heights(axes: Axes) -> None:
+    axes.set_xlabel("height of the question")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
