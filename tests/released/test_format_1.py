@@ -34,6 +34,7 @@ from ml_collections_configs import base
 
 TASKS = ("accuracy", "planning", "linear", "probes", "layers", "mistakes", "patching")
 PROBES = {"probe.names": "nece,can_next"}
+LATER_METRICS = ("accuracy by height", "accuracy at height 4 and up", "settling layer")
 HASHES = {
     "depth_width:paper": "7f00ec1f78955097",
     "depth_width:gpu": "a542a98868a3a90f",
@@ -139,6 +140,7 @@ def test_a_runs_results_and_probes_come_out_as_they_did(stored):
 
 
 def assert_same_figures(ours, theirs):
+    ours = [line for line in ours if line["metric"] not in LATER_METRICS]
     keys = ("metric", "cell", "settings", "n")
     assert [[x[key] for key in keys] for x in ours] == [[x[key] for key in keys] for x in theirs]
     for new, old in zip(ours, theirs, strict=True):

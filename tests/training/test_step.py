@@ -13,8 +13,9 @@ from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated, shardin
 from igsm.runs.settings import model_config, problem_set
 from igsm.runs.weights import model_shapes, random_model
 from igsm.training.dry_run import bytes_per_device, dry_run
+from igsm.training.examples import examples_of
 from igsm.training.state import first_state, state_shapes
-from igsm.training.step import _within_problems, carries_loss, trace_step
+from igsm.training.step import carries_loss, trace_step
 
 PAPER_SHAPES = [(4, 21), (8, 15), (12, 12), (16, 10), (20, 9)]
 PAPER_SHAPES += [(4, 30), (8, 21), (12, 17), (16, 15), (20, 13)]
@@ -117,6 +118,8 @@ def test_separate_problems_get_the_logits_of_their_own_prompts(canon):
     )
     forward = jax.jit(type(model).__call__)
     first, second = [0, 5, 6, 7], [0, 8, 6, 9, 5]
-    row = np.array([first + second])
-    together = forward(model, row, None, _within_problems(row, end=0))[0, len(first) :]
+    row = np.array([[*first[1:], *second, 0]])
+    data = load_config("smoke", {"data.separate_problems": True}).data
+    inputs, _, positions, mask = examples_of(data, Rows(row, row), end=0)
+    together = forward(model, inputs, None, mask, positions)[0, len(first) :]
     np.testing.assert_allclose(together, forward(model, np.array([second]))[0], atol=1e-5)
