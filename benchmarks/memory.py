@@ -72,7 +72,11 @@ def _training(config: ConfigDict, mesh: Mesh, hardware: Hardware) -> Case:
 def _generator(config: ConfigDict, mesh: Mesh, hardware: Hardware) -> Case:
     indices = np.zeros(rows_per_call(hardware.platform, config.train.batch_size), np.uint32)
     program = generate_rows.trace(
-        source_of(config), _on_devices(indices, mesh), config.data.context, mesh
+        source_of(config),
+        _on_devices(indices, mesh),
+        config.data.context,
+        mesh,
+        config.data.questions,
     )
     return Case("generator", memory.generator_bytes(config, hardware), program)
 

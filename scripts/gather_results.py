@@ -1,80 +1,66 @@
-"""Gathers the result lines of `depth_width:cpu`, and prints the tables of docs/results.md.
+"""Copies the result lines of a sweep's finished cells into a folder, beside those it has.
 
-python scripts/gather_results.py runs/cpu_rates runs/cpu docs/results
+python scripts/gather_results.py runs/planning docs/results/planning
 """
 
 import argparse
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 
+import numpy as np
 from etils import epath
-from scipy import stats
 
+from igsm.checking import check, parse_problem
 from igsm.figures.tables import grouped
-from igsm.report.models import read_model
+from igsm.report.models import Model, read_model
 from igsm.runs.cells import State, status
-from igsm.runs.results import Line, where, write_lines
-from igsm.runs.run import Run
+from igsm.runs.results import Line, read_lines, write_lines
+from igsm.tasks.heights import TALL, WHEN_TALL
 
-_JUDGED_AFTER = 500
-
-
-def _finished(sweep: epath.Path) -> list[epath.Path]:
-    return [cell.path for cell in status(sweep) if cell.state == State.FINISHED]
+_LAST_STEPS = 200
+_RUN = ("shape", "seed", "rate")
 
 
-def rate_lines(sweep: epath.Path) -> Iterator[Line]:
-    for path in _finished(sweep):
-        run = Run.open(path)
-        losses = [line["loss"] for line in run.metrics() if line["step"] > _JUDGED_AFTER]
-        line = {"shape": path.name.partition("_")[0], "rate": run.config.train.learning_rate}
-        yield line | {"metric": "loss", "value": statistics.fmean(losses), "n": len(losses)}
+def _training(model: Model) -> Line:
+    """The mean loss of the last steps, and the time that the steps took."""
+    config, metrics = model.run.config, model.run.metrics()
+    losses = [x["loss"] for x in metrics if x["step"] > config.train.steps - _LAST_STEPS]
+    tokens = config.train.log_every * config.train.batch_size * config.data.context
+    line = {"task": "training", "metric": "loss", "step": config.train.steps}
+    line |= {"value": statistics.fmean(losses), "n": len(losses)}
+    return line | {"seconds": round(sum(tokens / x["tokens_per_second"] for x in metrics))}
 
 
-def result_lines(sweep: epath.Path) -> Iterator[Line]:
-    for path in _finished(sweep):
-        model = read_model(path, {})
-        which = {"shape": path.name.partition("_")[0], "seed": model.run.config.seed}
-        for line in model.lines:
-            if line.get("count") != 0:  # a kind of mistake that was never made
-                yield which | {key: value for key, value in line.items() if key != "made_with"}
+def _verdicts(model: Model, line: Line) -> str:
+    """One bit for each tall problem, as hex, so that runs can be paired without their outputs."""
+    tall = (x for x in model.outputs(line) if parse_problem(x).height >= TALL)
+    return np.packbits([check(x, x["output"]).correct for x in tall]).tobytes().hex()
 
 
-def over_seeds(values: Sequence[float]) -> str:
-    """The mean in percent, and the half-width of its 95% t-interval."""
-    mean = f"{100 * statistics.fmean(values):.1f}"
-    if len(values) < 2:
-        return mean
-    return f"{mean} ± {100 * stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.1f}"
-
-
-def print_table(
-    title: str, lines: list[Line], across: str, show: Callable[[list[float]], str] = over_seeds
-) -> None:
-    columns = [column for (column,) in grouped(lines, across)]
-    rows = [[title, *map(str, columns)], ["---"] * (1 + len(columns))]
-    for (shape,), own in grouped(lines, "shape").items():
-        cells = ([line["value"] for line in where(own, **{across: x})] for x in columns)
-        rows.append([shape, *(show(values) if values else "-" for values in cells)])
-    print(*(f"| {' | '.join(row)} |" for row in rows), "", sep="\n")
+def _lines(model: Model) -> Iterator[Line]:
+    config = model.run.config
+    which = (model.name.partition("_")[0], config.seed, config.train.learning_rate)
+    for line in (_training(model), *model.lines):
+        if line["metric"] == WHEN_TALL:
+            line = line | {"verdicts": _verdicts(model, line)}
+        if line.get("count") != 0:  # a kind of mistake that was never made
+            yield dict(zip(_RUN, which, strict=True)) | {
+                key: value for key, value in line.items() if key != "made_with"
+            }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("rates", "sweep", "out"):
-        parser.add_argument(name, type=epath.Path)
+    parser.add_argument("sweep", type=epath.Path)
+    parser.add_argument("out", type=epath.Path)
     flags = parser.parse_args()
-    rates = list(rate_lines(flags.rates))
-    write_lines(flags.out / "rates.jsonl", rates)
-    print_table("Loss, by rate", rates, "rate", lambda values: f"{values[0]:.4f}")
-    lines = list(result_lines(flags.sweep))
+    finished = [cell.path for cell in status(flags.sweep) if cell.state == State.FINISHED]
+    lines = [line for path in finished for line in _lines(read_model(path, {}))]
     for (task,), own in grouped(lines, "task").items():
-        write_lines(flags.out / f"{task}.jsonl", own)
-    for split in ("test", "train"):
-        print_table(f"Accuracy, {split}", where(lines, metric="accuracy", split=split), "set")
-        for name in ("op=6", "op=8"):
-            planning = where(lines, metric="planning", split=split, set=name)
-            print_table(f"Planning, {name}, {split}", planning, "distance")
+        path = flags.out / f"{task}.jsonl"
+        runs = grouped(read_lines(path), *_RUN) | grouped(own, *_RUN)
+        write_lines(path, [line for _, run in sorted(runs.items()) for line in run])
+    print(f"{len(finished)} finished run(s) are in {flags.out}")
 
 
 if __name__ == "__main__":

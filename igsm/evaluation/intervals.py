@@ -1,9 +1,11 @@
 """95% intervals for accuracies and means."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 Z = 1.959964
 
@@ -28,3 +30,18 @@ def mean_line(metric: str, values: np.ndarray, **more: object) -> dict[str, Any]
         half = Z * float(values.std(ddof=1)) / count**0.5
         line["interval"] = [mean - half, mean + half]
     return line
+
+
+def with_seeds(over_problems: Sequence[float], middle: float, seeds: float) -> tuple[float, float]:
+    """An interval round `middle`, widened by the half-width `seeds` of an independent error."""
+    low, high = over_problems
+    return middle - math.hypot(middle - low, seeds), middle + math.hypot(high - middle, seeds)
+
+
+def mean_share(shares: Sequence[float], count: int) -> tuple[float, float] | None:
+    """For the mean of seeds that met the same `count` problems: over seeds and problems."""
+    if len(shares) < 2:
+        return None
+    mean, seeds = float(np.mean(shares)), stats.t.ppf(0.975, len(shares) - 1) * stats.sem(shares)
+    low, high = with_seeds(wilson(mean, count), mean, float(seeds))
+    return max(0.0, low), min(1.0, high)

@@ -95,11 +95,8 @@ class _Round:
     """As many probes as there are devices, or fewer."""
 
     def __init__(self, evaluated: EvaluatedModel, fittings: Sequence[Fitting]) -> None:
-        self._evaluated, self._settings, self._fittings = (
-            evaluated,
-            evaluated.config.probe,
-            fittings,
-        )
+        self._evaluated, self._fittings = evaluated, fittings
+        self._settings = evaluated.config.probe
         config, probes = evaluated.config, list(dict.fromkeys(each.job.probe for each in fittings))
         self._per_lesson = streams.steps_per_lesson(config)
         self._lessons = functools.lru_cache(2)(functools.partial(streams.lessons, config, probes))

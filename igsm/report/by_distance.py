@@ -25,7 +25,7 @@ _FEWEST_CHOICES = 20  # at a distance, or its point is mostly noise
 _AXIS = "distance from the question"
 
 
-def _along(axis: str, lines: Sequence[Line], key: str = "value") -> list[tuple[int, list[float]]]:
+def along(axis: str, lines: Sequence[Line], key: str = "value") -> list[tuple[int, list[float]]]:
     found = sorted(grouped(lines, axis).items())
     return [(place, [line[key] for line in own]) for (place,), own in found]
 
@@ -43,7 +43,7 @@ def heights(on_split: SplitScores) -> Figure | None:
     figure, plots = grid_of_plots(len(names), sharey=True)
     for axes, name in zip(plots, names, strict=True):
         for shape in group.shapes:
-            points = _along("height", where(lines, set=name, shape=shape))
+            points = along("height", where(lines, set=name, shape=shape))
             means_and_seeds(axes, points, **shape_style(group, shape))
         axes.set_title(name)
         as_heights(axes)
@@ -67,9 +67,9 @@ def planning(on_split: SplitScores) -> Figure | None:
     for axes, name in zip(plots, names, strict=True):
         alike = max(grouped(where(lines, set=name), "settings").values(), key=len)
         for shape in group.shapes:
-            points = _along("distance", where(alike, shape=shape))
+            points = along("distance", where(alike, shape=shape))
             means_and_seeds(axes, points, **shape_style(group, shape))
-        distances, chances = zip(*_along("distance", alike, "chance"), strict=True)
+        distances, chances = zip(*along("distance", alike, "chance"), strict=True)
         axes.plot(distances, list(map(statistics.fmean, chances)), ":", color="0.4", label="chance")
         axes.set(title=name, xlabel=_AXIS)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -107,9 +107,9 @@ def layers_of_one_model(axes: Axes, lines: Sequence[Line], depth: int) -> None:
     """From its `balanced` lines."""
     for (layer,), curve in sorted(grouped(lines, "layer").items()):
         shade = colormaps["Blues"](0.25 + 0.75 * layer / depth)
-        points = _along("distance", curve)
+        points = along("distance", curve)
         means_and_seeds(axes, points, color=shade, marker="o", label=f"layer {layer}")
-    control = [(distance, [max(own)]) for distance, own in _along("distance", lines, "untrained")]
+    control = [(distance, [max(own)]) for distance, own in along("distance", lines, "untrained")]
     means_and_seeds(axes, control, label="untrained", color="C3", marker="s", linestyle="--")
     axes.axhline(READ_OUT_ACCURACY, color="0.4", linestyle=":", linewidth=1)
     axes.set_xlabel(_AXIS)

@@ -54,13 +54,12 @@ class Variant(NamedTuple):
 
 def check_key(key: str) -> None:
     require_key(key, flatten(base.get_config()))
-    if key == "seed" or not matters(key):
-        why = (
-            "every comparison is over seeds"
-            if key == "seed"
-            else "it changes nothing that is learnt"
+    if key == "seed":
+        raise UserError("runs cannot be compared by seed, since every comparison is over seeds")
+    if not matters(key):
+        raise UserError(
+            f"runs cannot be compared by {key}, since it changes nothing that is learnt"
         )
-        raise UserError(f"runs cannot be compared by {key}, since {why}")
 
 
 def section(key: str, groups: Sequence[Group], gallery: Gallery, rows: list[tidy.Row]) -> Section:

@@ -11,7 +11,7 @@ from scipy import stats
 
 from igsm.checking import check, parse_problem
 from igsm.errors import UserError
-from igsm.evaluation.intervals import Z
+from igsm.evaluation.intervals import Z, with_seeds
 from igsm.report.groups import Group, Score, SplitScores
 from igsm.tasks.heights import TALL, WHEN_TALL
 
@@ -38,7 +38,7 @@ class Difference(NamedTuple):
     seeds: tuple[int, int]
     value: float
     over_problems: Interval  # for these very models
-    over_seeds: Interval | None  # for these very problems
+    over_seeds: Interval | None  # for new models, on new problems
 
     @property
     def reading(self) -> str:
@@ -100,7 +100,20 @@ def over_seeds(ours: np.ndarray, theirs: np.ndarray) -> Interval | None:
             variances[0] ** 2 / (len(ours) - 1) + variances[1] ** 2 / (len(theirs) - 1)
         )
         half = stats.t.ppf(0.975, freedom) * math.sqrt(total)
-    return max(-1.0, float(middle - half)), min(1.0, float(middle + half))
+    return float(middle - half), float(middle + half)
+
+
+def difference_of(pair: Comparison, name: str, ours: np.ndarray, theirs: np.ndarray) -> Difference:
+    """From each side's verdicts, [seeds, problems]."""
+    each_problem = ours.mean(0) - theirs.mean(0)
+    value, problems = float(each_problem.mean()), over_problems(each_problem)
+    if both := over_seeds(ours.mean(1), theirs.mean(1)):
+        # Seeds that tie on these problems would not on others.
+        low, high = with_seeds(problems, value, both[1] - value)
+        both = max(-1.0, low), min(1.0, high)
+    return Difference(
+        pair, name, len(each_problem), (len(ours), len(theirs)), value, problems, both
+    )
 
 
 class Grader:
@@ -129,16 +142,7 @@ class Grader:
             return None
         counted = sides[0][0].heights >= height
         first, second = (np.array([each.correct[counted] for each in side]) for side in sides)
-        each_problem = first.mean(0) - second.mean(0)
-        return Difference(
-            pair,
-            tall_part(name) if height else name,
-            problems=len(each_problem),
-            seeds=(len(first), len(second)),
-            value=float(first.mean() - second.mean()),
-            over_problems=over_problems(each_problem),
-            over_seeds=over_seeds(first.mean(1), second.mean(1)),
-        )
+        return difference_of(pair, tall_part(name) if height else name, first, second)
 
     def _grade(self, score: Score) -> _Graded | None:
         if id(score.line) not in self._graded:

@@ -17,8 +17,8 @@ from igsm.tasks.layers import FIRST_LAYERS, READ_OUT_ACCURACY, SETTLED_GAIN
 
 HOW_TO_READ = (
     "A difference is one side's accuracy less the other's, on the same problems. The first "
-    "interval holds for these very models, and the second for training them anew. A side is called "
-    "better or worse only if both leave out zero, with no correction for the number of rows."
+    "interval is over the sampling of problems, and the second over training anew too. A side is "
+    "called better or worse only if both leave out zero, with no correction for the number of rows."
 )
 
 
@@ -139,7 +139,7 @@ def differences_table(
         for each in differences
     ]
     header = ["question", side, "against", "set", "seeds", "difference"]
-    header += ["95% over problems", "95% over seeds", f"the {side} is"]
+    header += ["95% over problems", "95% over seeds too", f"the {side} is"]
     return Table(f"{heading}: points of strict accuracy, {decoder}", header, rows, 4, HOW_TO_READ)
 
 

@@ -22,21 +22,8 @@ COLUMNS = (
     *("task", "metric", "set", "split", "op", "decoder", "kind", "method", "layer"),
     *("parameters", "distance", "solutions", "positions", "head", "against", "index"),
     *("value", "n", "low", "high", "seeds_low", "seeds_high"),
-    *(
-        "untrained",
-        "majority",
-        "chance",
-        "computable",
-        "positive",
-        "negative",
-        "paper",
-        "settings",
-        "compared",
-        "text",
-        "depth",
-        "height",
-        "gain",
-    ),
+    *("untrained", "majority", "chance", "computable", "positive", "negative", "paper"),
+    *("settings", "compared", "text", "depth", "height", "gain"),
 )
 
 
@@ -74,10 +61,8 @@ def comparison_rows(on_split: SplitScores, differences: Iterable[Difference]) ->
 
 def difference_row(on_split: SplitScores, shape: Shape, difference: Difference) -> Row:
     """Its `shape` is the name of the side that is compared, which may be a variant."""
-    pair, ends = (
-        difference.pair,
-        (*difference.over_problems, *(difference.over_seeds or (None, None))),
-    )
+    pair = difference.pair
+    ends = (*difference.over_problems, *(difference.over_seeds or (None, None)))
     row = {"task": "comparison", "step": on_split.group.step, "split": on_split.split}
     row |= {"metric": "paired difference", "set": difference.set, "decoder": on_split.decoder}
     row |= {"kind": pair.question, "shape": pair.shape.name, "against": pair.against.name}

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
 from igsm.evaluation.evaluated import EvaluatedModel
-from igsm.evaluation.sets import exact_sets, plain_set
+from igsm.evaluation.sets import exact_sets, plain_set, table_of_sets
 from igsm.figures.axes import grid_of_plots
 from igsm.figures.tables import Table, grouped
 from igsm.probing import needed_set
@@ -91,7 +91,10 @@ def _measure(group: ProbeGroup | NeededSet, problems: ProblemSet) -> list[Line]:
 
 
 def sets(config: ConfigDict) -> list[ProblemSet]:
-    return exact_sets(config, (config.data.max_op, *config.probe.layer_ops), config.probe.splits)
+    settings = config.probe
+    if settings.layer_method == needed_set.METHOD:  # its heads cost little to test
+        return table_of_sets(config, settings.layer_ops, settings.splits)
+    return exact_sets(config, (config.data.max_op, *settings.layer_ops), settings.splits)
 
 
 def _check(config: ConfigDict) -> None:

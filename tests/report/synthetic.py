@@ -74,7 +74,7 @@ def add_accuracy(checkpoint, right, wrong_output=None):
             totals["mistake", Mistake.ARITHMETIC] = count - len(solved)
             shared = {"decoder": decoder.name, "outputs": name}
             shared |= {"op": problems.max_op} if problems.exact_op and not problems.reask else {}
-            lines = [line | shared for line in accuracy._lines(totals, count)]
+            lines = [line | shared for line in accuracy._lines(totals, count, plans=False)]
             add_lines(checkpoint, "accuracy", problems, decoder.name, settings, lines.copy)
 
 

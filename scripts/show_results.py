@@ -1,0 +1,166 @@
+"""Prints the tables of docs/results.md and draws its figures, from the result lines alone.
+
+python scripts/show_results.py docs
+"""
+
+import argparse
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from etils import epath
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from igsm.evaluation.intervals import mean_share
+from igsm.figures import save_figure
+from igsm.figures.axes import as_accuracy, grid_of_plots
+from igsm.figures.tables import grouped, percent
+from igsm.report.by_distance import along, layers_of_one_model
+from igsm.report.drawing import means_and_seeds, shared_legend
+from igsm.report.paired import Comparison, difference_of
+from igsm.runs.results import Line, read_lines, where
+from igsm.tasks.heights import BY_HEIGHT, FEWEST_PROBLEMS, WHEN_TALL, as_heights
+from igsm.tasks.layers import FIRST_LAYERS, balanced
+from igsm.tasks.rewiring import SHARE
+
+DEEP, SHALLOW = "8-layers", "2-layers-double"
+# Each shape's depth, label and dashes.
+SHAPES = {
+    DEEP: (8, "8 layers", "-"),
+    "4-layers": (4, "4 layers", "-"),
+    "2-layers": (2, "2 layers", "-"),
+    SHALLOW: (2, "2 layers, twice the size", "--"),
+}
+PAIRS = ((DEEP, SHALLOW), (DEEP, "4-layers"), ("4-layers", "2-layers"), (SHALLOW, "2-layers"))
+SETS = {"op<=12": "Graphs of the training size", "op=20": "Larger graphs (op=20)"}
+PROBED = {"set": "op<=12", "method": "needed-set"}
+
+
+def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
+    table = [header, ["---"] * len(header), *rows]
+    print(*(f"| {' | '.join(map(str, row))} |" for row in table), "", sep="\n")
+
+
+def print_across(
+    title: str,
+    lines: list[Line],
+    down: Sequence[str],
+    across: str,
+    show: Callable[[list[Line]], str],
+) -> None:
+    columns = list(grouped(lines, across))
+    rows = (
+        [" ".join(map(str, names)), *(show(cells[x]) if x in cells else "-" for x in columns)]
+        for names, own in grouped(lines, *down).items()
+        for cells in [grouped(own, across)]
+    )
+    print_table([title, *(name for (name,) in columns)], rows)
+
+
+def mean_with_interval(seeds: list[Line]) -> str:
+    shares = [line["value"] for line in seeds]
+    ends = mean_share(shares, seeds[0]["n"])
+    interval = " ({:.0f} to {:.0f})".format(*np.multiply(100, ends)) if ends else ""
+    return percent(statistics.fmean(shares)) + interval
+
+
+def print_differences(lines: list[Line]) -> None:
+    def verdicts(shape: str, name: str) -> np.ndarray:
+        seeds = where(lines, metric=WHEN_TALL, shape=shape, set=name)
+        packed = (np.frombuffer(bytes.fromhex(line["verdicts"]), np.uint8) for line in seeds)
+        return np.array([np.unpackbits(bits, count=seeds[0]["n"]) for bits in packed], float)
+
+    def points(ends: tuple[float, float] | None) -> str:
+        return "{:+.1f} to {:+.1f}".format(*np.multiply(100, ends)) if ends else "-"
+
+    rows = []
+    for name in SETS:
+        for pair in PAIRS:
+            sides = [verdicts(shape, name) for shape in pair]
+            if all(map(len, sides)):
+                found = difference_of(Comparison("", *pair), name, *sides)
+                intervals = map(points, (found.over_problems, found.over_seeds))
+                rows.append([" against ".join(pair), name, f"{100 * found.value:+.1f}", *intervals])
+    print_table(["Height 4 and up", "Set", "Points", "Over problems", "Over seeds too"], rows)
+
+
+def print_probes(lines: list[Line]) -> None:
+    def first_layer(own: list[Line]) -> str:
+        best = f" ({percent(own[0]['best'])})" if "best" in own[0] else ""
+        return f"{own[0]['value'] or 'none'}{best}"
+
+    for metric in FIRST_LAYERS:
+        down = ("method", "set", "shape", "seed")
+        print_across(metric, where(lines, metric=metric), down, "distance", first_layer)
+
+
+def print_rewiring(lines: list[Line]) -> None:
+    def first_with_half(own: list[Line]) -> str:
+        return str(min(line["layer"] for line in own if line["value"] >= 0.5))
+
+    title = "First layer with half of the effect"
+    print_across(title, where(lines, metric=SHARE), ("shape", "seed"), "distance", first_with_half)
+
+
+def heights_figure(lines: list[Line]) -> Figure:
+    figure, plots = grid_of_plots(len(SETS), inches=(3.8, 3.2), margin=(0.6, 0.7), sharey=True)
+    for axes, (name, title) in zip(plots, SETS.items(), strict=True):
+        own = [x for x in where(lines, metric=BY_HEIGHT, set=name) if x["n"] >= FEWEST_PROBLEMS]
+        for shape, (depth, label, dashes) in SHAPES.items():
+            colour = colormaps["viridis"](0.85 * (3 - np.log2(depth)) / 2)
+            style = {"color": colour, "marker": "o", "linestyle": dashes, "label": label}
+            means_and_seeds(axes, along("height", where(own, shape=shape)), **style)
+        axes.set_title(title)
+        as_heights(axes)
+    as_accuracy(plots, "right plans (greedy)")
+    shared_legend(figure)
+    return figure
+
+
+def layers_figure(lines: list[Line], shapes: Sequence[str]) -> Figure:
+    """A row for each shape, and a plot for each seed."""
+    runs = grouped(where(lines, **PROBED), "shape", "seed")
+    seeds = sorted({seed for _, seed in runs})
+    places = [(shape, seed) for shape in shapes for seed in seeds]
+    figure, plots = grid_of_plots(len(places), len(seeds), (3.3, 2.9), (0.8, 0.2), sharey=True)
+    for axes, (shape, seed) in zip(plots, places, strict=True):
+        depth, label, _ = SHAPES[shape]
+        axes.set_title(f"{label}, seed {seed}", size=10)
+        if (shape, seed) in runs:
+            layers_of_one_model(axes, balanced(runs[shape, seed]), depth)
+    as_accuracy(plots, "needed or not, balanced")
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("docs", type=epath.Path)
+    docs = parser.parse_args().docs
+
+    def read(sweep: str) -> list[Line]:
+        return [
+            x for path in sorted((docs / "results" / sweep).iterdir()) for x in read_lines(path)
+        ]
+
+    planning, beyond, trials = read("planning"), read("beyond"), read("trials")
+    losses = where(read("rates") + trials, metric="loss")
+    print_across("Loss", losses, ("shape", "step"), "rate", lambda own: f"{own[0]['value']:.3f}")
+    tall = where(trials + planning + beyond, metric=WHEN_TALL)
+    print_across("Height 4 and up", tall, ("shape", "seed"), "set", mean_with_interval)
+    for metric in (WHEN_TALL, "accuracy"):
+        print_across(metric, where(planning, metric=metric), ("shape",), "set", mean_with_interval)
+    print_differences(planning)
+    print_probes(planning + beyond)
+    print_rewiring(planning + beyond)
+    whole = where(read("cpu"), metric="accuracy", split="test")
+    print_across("Whole solutions", whole, ("shape",), "set", mean_with_interval)
+    save_figure(heights_figure(planning), docs / "figures/results-heights.png")
+    save_figure(layers_figure(planning, [DEEP]), docs / "figures/results-layers.png")
+    save_figure(
+        layers_figure(planning, list(SHAPES)[1:]), docs / "figures/results-layers-shallow.png"
+    )
+
+
+if __name__ == "__main__":
+    main()
