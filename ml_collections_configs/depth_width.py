@@ -1,4 +1,4 @@
-"""Does depth matter more than width? Five sweeps, and the search for one's learning rates."""
+"""Does depth matter more than width? Sweeps from the paper's size down to two CPU cores."""
 
 from ml_collections import ConfigDict
 
@@ -22,6 +22,15 @@ CPU_SHAPES = {
     "2-layers-double": (2, 11, 480),
 }
 CPU_RATE = 0.01  # the best of `cpu_rates` for every shape
+# Those of `planning`: three models with 491,520 weights in their matrices, and one with twice that.
+PLANNING_SHAPES = {
+    "8-layers": (8, 3, 128),
+    "2-layers-double": (2, 6, 896),
+    "4-layers": (4, 4, 224),
+    "2-layers": (2, 5, 448),
+}
+RATES = axis("train.learning_rate", (0.005, 0.01, 0.02))
+_CORE_RATE = 1.5e10  # FLOP/s
 
 
 def paper() -> Sweep:
@@ -85,16 +94,16 @@ def _cpu_config() -> ConfigDict:
     return config
 
 
-def _cpu_shapes() -> dict[str, dict[str, int]]:
+def _shapes(sizes: dict[str, tuple[int, int, int]]) -> dict[str, dict[str, int]]:
     keys = ("model.layers", "model.heads", "model.mlp_dim")
-    return {name: dict(zip(keys, shape, strict=True)) for name, shape in CPU_SHAPES.items()}
+    return {name: dict(zip(keys, shape, strict=True)) for name, shape in sizes.items()}
 
 
 def cpu() -> Sweep:
     """As `gpu`, in a world that two CPU cores can learn. docs/results.md has its results."""
-    cells = grid({"": _cpu_config()}, _cpu_shapes(), axis("seed", (0, 1, 2)))
+    cells = grid({"": _cpu_config()}, _shapes(CPU_SHAPES), axis("seed", (0, 1, 2)))
     cells.sort(key=lambda cell: cell.config.seed)  # so that a part of it is a fair comparison
-    return Sweep(cells, tasks=("accuracy", "planning"), rate=1.5e10)
+    return Sweep(cells, tasks=("accuracy", "planning"), rate=_CORE_RATE)
 
 
 def cpu_rates() -> Sweep:
@@ -103,8 +112,34 @@ def cpu_rates() -> Sweep:
     config.seed = 100
     config.train.update(steps=700, log_every=1)
     config.eval.update(ops=(), splits=("train",), problems=64)
-    rates = axis("train.learning_rate", (0.005, 0.01, 0.02))
-    return Sweep(grid({"": config}, _cpu_shapes(), rates), tasks=("accuracy",), rate=1.5e10)
+    return Sweep(grid({"": config}, _shapes(CPU_SHAPES), RATES), ("accuracy",), _CORE_RATE)
+
+
+def _short_planning() -> ConfigDict:
+    """Half a run, with a seed of its own. It meets no test problem."""
+    config = load_config("planning", {"seed": 100, "train.steps": 2_000, "train.log_every": 1})
+    config.eval.update(ops=(), splits=("train",), problems=1_024)
+    return config
+
+
+def planning_trials() -> Sweep:
+    """The pilot's 8 layers, and one change of it at a time."""
+    pilot = {"model.norm": "rms", "model.biases": "none", "data.targets": "drawn"}
+    papers_embedding = {"model.embedding": "table", "model.tied": True, "model.embedding_std": 0.16}
+    changes = {
+        "pilot": {},
+        "valid-targets": {"data.targets": "valid"},
+        "layer-norm": {"model.norm": "layer"},
+        "biases": {"model.biases": "all"},
+        "tied-table": papers_embedding,
+    }
+    return Sweep(grid({"": _short_planning()}, {"": pilot}, changes), ("accuracy",), _CORE_RATE)
+
+
+def planning_rates() -> Sweep:
+    """The lowest mean loss over the last 200 steps wins."""
+    cells = grid({"": _short_planning()}, _shapes(PLANNING_SHAPES), RATES)
+    return Sweep(cells, ("accuracy",), _CORE_RATE)
 
 
 def smoke() -> Sweep:
@@ -115,7 +150,8 @@ def smoke() -> Sweep:
 
 
 def get_config(name: str = "") -> Sweep:
-    sweeps = {each.__name__: each for each in (paper, weekend, gpu, cpu, cpu_rates, smoke)}
+    on_cpus = (planning_trials, planning_rates, cpu, cpu_rates, smoke)
+    sweeps = {each.__name__: each for each in (paper, weekend, gpu, *on_cpus)}
     if name not in sweeps:
         raise UserError(f"choose one of {', '.join(f'depth_width:{each}' for each in sweeps)}")
     return sweeps[name]()
