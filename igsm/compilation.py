@@ -1,9 +1,15 @@
 """Keeps compiled programs on disk, so that a second run starts sooner."""
 
+import contextlib
 import os
 from pathlib import Path
+from typing import Any
 
 import jax
+from etils import epath
+from jax._src import compilation_cache  # JAX has no public way to drop one entry
+
+_read = compilation_cache.get_executable_and_time
 
 
 def cache_compilations() -> None:
@@ -12,3 +18,14 @@ def cache_compilations() -> None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "igsm" / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    compilation_cache.get_executable_and_time = _read_or_remove  # type: ignore[assignment]
+
+
+def _read_or_remove(key: str, *args: Any, **options: Any) -> Any:
+    """JAX never writes over an entry, so one that a kill has torn would be a miss for ever."""
+    try:
+        return _read(key, *args, **options)
+    except Exception:  # of the decompressor or the runtime
+        with contextlib.suppress(OSError):
+            (epath.Path(jax.config.values["jax_compilation_cache_dir"]) / f"{key}-cache").unlink()
+        return None, None

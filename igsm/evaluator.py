@@ -13,7 +13,6 @@ from igsm.errors import UserError
 from igsm.evaluation.evaluated import EvaluatedModel, shared_capacity
 from igsm.evaluation.memory import rows_to_decode
 from igsm.evaluation.sets import plain_set, validate_eval
-from igsm.figures import save_figure
 from igsm.probing import Probe
 from igsm.probing.memory import rows_to_read, split_for_fitting
 from igsm.probing.streams import widest_row
@@ -26,7 +25,7 @@ from igsm.runs.runtime import on_main
 from igsm.runs.settings import LEARNED_POSITIONS, require_positions
 from igsm.runs.user_block import require_trust
 from igsm.tasks import BUILT_IN, Task, find_tasks
-from igsm.tasks.measuring import run_task
+from igsm.tasks.measuring import run_task, save_plot
 from ml_collections_configs import base
 
 __all__ = ["TASKS", "evaluate", "evaluate_each"]
@@ -161,7 +160,7 @@ def plot_over_training_path(run: Run, task: Task) -> epath.Path:
 
 def _plot_over_training(run: Run, config: ConfigDict, task: Task, lines: list[Line]) -> None:
     if lines and task.plot_over_training and (figure := task.plot_over_training(lines, config)):
-        save_figure(figure, plot_over_training_path(run, task))
+        save_plot(figure, plot_over_training_path(run, task))
 
 
 def _wait() -> None:

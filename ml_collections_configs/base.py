@@ -35,8 +35,9 @@ def get_config() -> ConfigDict:
             # ModelConfig lists and explains these. Its None has no form as a config value.
             "model": model_options.DEFAULTS
             | {"dtype": "bfloat16", "rotary_stretch": (), "block": ""},
-            # igsm fills these in from `model.block`: its file's text, and its counts of weights.
-            "code": {"source": "", "weights": ()},
+            # igsm fills these in: the text of `model.block`'s file, its counts of weights, and the
+            # run's own names and tokens, if they are not the package's.
+            "code": {"source": "", "weights": (), "lexicon": ""},
             "train": {
                 "steps": 100_000,
                 "batch_size": 512,
@@ -59,6 +60,7 @@ def get_config() -> ConfigDict:
                 "keep_every": 0,  # also keep checkpoints at multiples of this step
                 "profile_at": 0,  # trace five steps, from this one on; 0 is never
                 "peak_flops": 0.0,  # of one device; 0 looks it up
+                "accept_new_data": False,  # resume a run of an earlier data version
             },
             "mesh": {
                 "fsdp": 1,

@@ -48,9 +48,14 @@ class _Reading(Context):
         return after_BTD
 
 
-@jax.jit
 def read(model: Transformer, tokens_BT: ArrayLike) -> Activations:
     """Pad short rows on the right, with any token."""
+    model.check_ids(tokens_BT)
+    return _read(model, tokens_BT)
+
+
+@jax.jit
+def _read(model: Transformer, tokens_BT: ArrayLike) -> Activations:
     first, turn = model.positioned(model.embed(jnp.asarray(tokens_BT)))
     places_1T = jnp.arange(first.shape[1])[None]
     context_at = lambda depth, _: _Reading(model.config, depth, places_1T, turn)  # noqa: E731

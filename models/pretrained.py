@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import json
 import os
+import re
+import warnings
 from pathlib import Path
 
 import huggingface_hub
@@ -18,6 +20,9 @@ from models.layout import laid_out, leaf_name
 from models.transformer import Transformer
 
 __all__ = ["PretrainedError", "load_pretrained"]
+
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_LAYER = re.compile(r"(?:h|layers)\.(\d+)\.")
 
 
 def model_folder(name: str | os.PathLike, *files: str) -> Path:
@@ -51,23 +56,48 @@ def load_pretrained(
         raise PretrainedError(f"cannot load {name} by its config.json: {error}") from error
 
     config = dataclasses.replace(config, dtype=dtype)
-    read = _reader(model_folder(name, "model*.safetensors"))
+    read = _reader(name, config.layers)
     shapes = jax.eval_shape(lambda: Transformer(config, jax.random.key(0)))
     shapes = laid_out(shapes, mesh or Mesh(jax.devices()[:1], ("fsdp",)))
     return jax.tree.map_with_path(functools.partial(_load, family, read, dtype), shapes)
 
 
-def _reader(folder: Path) -> Read:
+def _weight_files(name: str | os.PathLike) -> dict[Path, set[str] | None]:
+    """Each file, with the tensors that the index takes from it. No other file is ever read."""
+    folder = model_folder(name, _INDEX)
+    if not (folder / _INDEX).exists():
+        if not (path := model_folder(name, _WEIGHTS) / _WEIGHTS).exists():
+            raise PretrainedError(
+                f"{name} has no {_WEIGHTS} or {_INDEX}; other formats are not read"
+            )
+        return {path: None}
+    if (folder / _WEIGHTS).exists() and Path(name).expanduser().is_dir():
+        warnings.warn(
+            f"{name} has both {_INDEX} and {_WEIGHTS}; the index is followed", stacklevel=3
+        )
+    try:
+        places = dict(json.loads((folder / _INDEX).read_bytes())["weight_map"])
+        shards = sorted({Path(shard).name for shard in places.values()})
+    except (ValueError, KeyError, TypeError) as error:
+        raise PretrainedError(f"{folder / _INDEX} is damaged: it needs a weight_map") from error
+    folder = model_folder(name, *shards)
+    return {folder / x: {key for key in places if Path(places[key]).name == x} for x in shards}
+
+
+def _reader(folder: str | os.PathLike, layers: int) -> Read:
     holders = {}
-    for path in sorted(folder.glob("model*.safetensors")):
+    for path, wanted in _weight_files(folder).items():
         try:
             file = safetensors.safe_open(path, "numpy")
-        except safetensors.SafetensorError as error:
-            raise PretrainedError(f"{path} is damaged: {error}") from error
-        for key in file.keys():  # noqa: SIM118 - no dict
+        except (safetensors.SafetensorError, FileNotFoundError) as error:
+            raise PretrainedError(f"{path} is damaged or missing: {error}") from error
+        for key in set(file.keys()) & (wanted or set(file.keys())):
             holders[key.removeprefix("transformer.").removeprefix("model.")] = (file, key)
-    if not holders:
-        raise PretrainedError(f"{folder} has no model*.safetensors; other formats are not read")
+    stored = [int(found[1]) + 1 for key in holders if (found := _LAYER.match(key))]
+    if max(stored, default=layers) != layers:
+        raise PretrainedError(
+            f"the weights in {folder} have {max(stored)} layers, and config.json says {layers}"
+        )
 
     def read(name: str) -> np.ndarray:
         if name not in holders:

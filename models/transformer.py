@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from models.block import make_block, make_norm
@@ -63,7 +64,20 @@ class Transformer(nnx.Module):
         return self._read(self.embed(tokens_BT), positions_BT, mask_BTT, dropout_key)[1].x_BTD
 
     def embed(self, tokens: jax.Array) -> jax.Array:
+        self.check_ids(tokens)
         return gathered(self.input_VD)[tokens]
+
+    def check_ids(self, tokens: jax.typing.ArrayLike) -> None:
+        """JAX would read an id past the table as the last. Under `jit` they are unknown."""
+        if isinstance(tokens, jax.core.Tracer) or not np.size(tokens):
+            return
+        size = self.config.vocab_size
+        with jax.ensure_compile_time_eval():
+            ids = tokens if isinstance(tokens, jax.Array) else np.asarray(tokens)
+            least, most = int(ids.min()), int(ids.max())
+        if not 0 <= least <= most < size:
+            wrong = least if least < 0 else most
+            raise ValueError(f"{wrong} is no token id: the vocabulary has 0 to {size - 1}")
 
     @property
     def input_VD(self) -> jax.Array:

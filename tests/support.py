@@ -1,8 +1,11 @@
 """What several test modules share."""
 
+import contextlib
 import importlib.util
+import itertools
 import os
 from pathlib import Path
+from unittest import mock
 
 import jax
 import pytest
@@ -52,3 +55,22 @@ needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="
 needs_downloads = pytest.mark.skipif(
     not os.environ.get("IGSM_TEST_DOWNLOADS"), reason="set IGSM_TEST_DOWNLOADS=1"
 )
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def killed_at_write(turn):
+    """From that write on, no file takes its name, and the writer gets `Killed`."""
+    turns, real = itertools.count(), os.replace
+
+    def replace(draft, path):
+        is_ours = os.fspath(draft).endswith(".tmp") and "lease" not in os.path.basename(path)
+        if is_ours and next(turns) >= turn:
+            raise Killed
+        real(draft, path)
+
+    with mock.patch.object(os, "replace", replace):
+        yield

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,24 +16,7 @@ from igsm.data import generate, generate_tokens
 from igsm.data.prompts import with_prompts
 from igsm.data.text.sentences import longest_problem
 from igsm.errors import UserError
-
-
-@contextlib.contextmanager
-def _output(path: Path | None) -> Iterator[BinaryIO]:
-    """A file takes its name only once it is whole."""
-    if path is None:
-        yield sys.stdout.buffer
-    elif path.exists() and not path.is_file():
-        with path.open("wb") as device:
-            yield device
-    else:
-        partial = path.with_name(f"{path.name}.partial")
-        try:
-            with partial.open("wb") as file:
-                yield file
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+from igsm.runs import files
 
 
 def _write_array(file: BinaryIO, shape: tuple[int, int], blocks: Iterable[np.ndarray]) -> None:
@@ -63,7 +46,9 @@ def main(argv: Sequence[str]) -> int:
 
     cache_compilations()
     which = {"seed": flags.seed, "start": flags.start}
-    with _output(flags.out) as file:
+    with (
+        files.output(flags.out) if flags.out else contextlib.nullcontext(sys.stdout.buffer) as file
+    ):
         if as_tokens:
             shape = (flags.count, longest_problem(problems))
             _write_array(file, shape, generate_tokens(problems, flags.count, **which))

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from igsm.errors import UserError
+from igsm.errors import UserError, WorkFailed
 
 # Each is a module of this package with `main(argv) -> int`, imported only when it is called,
 # so that `igsm check` does not wait for JAX.
@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, say `head`, has had enough. Python flushes once more at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (UserError, OSError) as error:
+    except (UserError, WorkFailed, OSError) as error:
         print(f"igsm: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError | FileNotFoundError) else 1
     except KeyboardInterrupt:

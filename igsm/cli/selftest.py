@@ -28,7 +28,7 @@ def main(argv: Sequence[str]) -> int:
         if runtime.is_main_process():
             text = json.dumps(report, indent=2)
             if out:
-                files.write_atomically(out, text + "\n")
+                files.write_output(out, f"{text}\n".encode())
                 text = f"{', '.join(f'{n} {status}' for status, n in counts.items())}: {out}"
             print(text)
     return int(counts[FAILED] > 0)

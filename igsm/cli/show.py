@@ -8,9 +8,9 @@ from igsm.cli.main import Parser
 from igsm.cli.problem_flags import add_problem_flags, problem_set
 from igsm.compilation import cache_compilations
 from igsm.data import generate
-from igsm.figures import save_figure
+from igsm.figures import image_of
 from igsm.figures.problem import draw_problem
-from igsm.runs.files import resolve
+from igsm.runs.files import resolve, write_output
 
 
 def main(argv: Sequence[str]) -> int:
@@ -23,7 +23,8 @@ def main(argv: Sequence[str]) -> int:
         parser.error(f"--out must end in .png, .pdf or .svg, not {args.out!r}")
     cache_compilations()
     (record,) = generate(problem_set(args), 1, seed=args.seed, start=args.index)
-    save_figure(draw_problem(parse_problem(record), record["question"]), resolve(args.out))
+    out, figure = resolve(args.out), draw_problem(parse_problem(record), record["question"])
+    write_output(out, image_of(figure, out))
     for part in ("problem", "question", "solution"):
         print(textwrap.fill(record[part], 100), end="\n\n")
     print(f"Figure: {args.out}")

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,7 +53,7 @@ def _train(argv: Sequence[str]) -> int:
     validate(config)
 
     from igsm.training.dry_run import dry_run, dry_run_for
-    from igsm.training.loop import Outcome, TrainingError, train
+    from igsm.training.loop import Outcome, train
 
     if args.device:
         hardware = named_hardware(config, args.device, args.devices or 1)
@@ -63,21 +62,17 @@ def _train(argv: Sequence[str]) -> int:
             _monitor_rows(config, hardware)
         _print(report)
         return 0
-    try:
-        with runtime.started(flags.cluster(args)):
-            config, mesh = user_block.pinned_everywhere(config), make_mesh(config.mesh.fsdp)
-            if args.dry_run:
-                report = dry_run(config, mesh, args.rate)
-                if runtime.is_main_process():
-                    _print(report)
-                return 0
-            measure = None
-            if config.train.eval_every:
-                from igsm.evaluation.monitor import monitor
+    with runtime.started(flags.cluster(args)):
+        config, mesh = user_block.pinned_everywhere(config), make_mesh(config.mesh.fsdp)
+        if args.dry_run:
+            report = dry_run(config, mesh, args.rate)
+            if runtime.is_main_process():
+                _print(report)
+            return 0
+        measure = None
+        if config.train.eval_every:
+            from igsm.evaluation.monitor import monitor
 
-                measure = monitor(config, mesh, _monitor_rows(config, hardware_of(config, mesh)))
-            outcome = train(config, args.workdir, measure, mesh)
-    except TrainingError as error:
-        print(f"igsm: {error}", file=sys.stderr)
-        return 1
+            measure = monitor(config, mesh, _monitor_rows(config, hardware_of(config, mesh)))
+        outcome = train(config, args.workdir, measure, mesh)
     return {Outcome.PREEMPTED: _PREEMPTED, Outcome.INTERRUPTED: _INTERRUPTED}.get(outcome, 0)

@@ -29,6 +29,8 @@ class World:
     ordered_letters: bool = False
     ordered_names: bool = False
     tokens: str = "gpt2"
+    # JSON with other `names` and their `gpt2` tokens, in the form of the package's two tables.
+    lexicon: str = dataclasses.field(default="", repr=False)
 
     @property
     def whole_parameters(self) -> bool:

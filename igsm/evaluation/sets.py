@@ -10,6 +10,7 @@ from igsm.data.integers.concatenation import MAX_LENGTH
 from igsm.data.settings import MAX_IP
 from igsm.errors import UserError
 from igsm.requirements import require_at_least, require_within
+from igsm.runs.limits import require_limits
 from igsm.runs.settings import problem_set, require_positions
 
 
@@ -45,6 +46,7 @@ def usual_sets(config: ConfigDict) -> list[ProblemSet]:
 
 def validate_eval(config: ConfigDict) -> None:
     """Raises UserError for a wrong `eval` key that all tasks share, without touching a device."""
+    require_limits(config, ("eval", "probe", "mesh"))
     counts = {f"eval.{key}": 1 for key in ("problems", "rows_per_device", "monitor_problems")}
     require_at_least(config, {"eval.seed": 0, "mesh.memory_gib": 0} | counts)
     require_within("eval.context", config.eval.context, 2, MAX_LENGTH)

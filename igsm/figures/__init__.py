@@ -12,12 +12,17 @@ from igsm.runs.runtime import is_main_process
 _DPI = 150
 
 
+def image_of(figure: Figure, path: epath.Path) -> bytes:
+    """In the format of the path's suffix."""
+    image = io.BytesIO()
+    figure.savefig(image, format=path.suffix[1:].lower(), dpi=_DPI)
+    return image.getvalue()
+
+
 def save_figure(figure: Figure, path: epath.Path) -> None:
-    """In the format of the path's suffix. Only the main process writes."""
+    """Only the main process writes."""
     if is_main_process():
-        image = io.BytesIO()
-        figure.savefig(image, format=path.suffix[1:].lower(), dpi=_DPI)
-        write_atomically(path, image.getvalue())
+        write_atomically(path, image_of(figure, path))
 
 
 def as_figure(path: epath.Path) -> Figure:

@@ -21,7 +21,7 @@ class Store(Snapshot):
         if name in evaluated.probes_met:  # tasks share their probes
             return
         if evaluated.recompute:
-            on_main(lambda: self._path.unlink(missing_ok=True))
+            self.remove()
         was_stored = on_main(self._path.exists)
         if was_stored and not any(evaluated.probes_met.values()) and is_main_process():
             logger.warning("Reusing stored probes; after a change of the code, pass --recompute")

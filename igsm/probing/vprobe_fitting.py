@@ -6,6 +6,7 @@ A step's batch depends on its number alone. So neither a resume nor the other pr
 import dataclasses
 import functools
 import logging
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ import numpy as np
 import optax
 from tqdm import tqdm
 
+from igsm.errors import WorkFailed
 from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.probing import early_stop, memory, streams, vprobe
 from igsm.probing.definitions import Probe
@@ -30,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 _HELD_OUT_BATCHES = 16
 _SPARE_WIDTH = 1.3
+_DIVERGED = 100  # times the loss of guessing
 _NO_CLASS = -1e30  # the bias of a class that only the probes on other devices have
 
 
@@ -81,7 +84,20 @@ def _load(evaluated: EvaluatedModel, job: Job) -> Fitting:
     moments = jax.device_get(adam.start(weights))
     done, stored = job.store.load(_Stored(weights, moments, early_stop.first_watch(settings)))
     learner = Learner(stored.weights, stored.moments)
-    return Fitting(job, done, learner, stored.watch, settings.steps)
+    _require_sound(fitting := Fitting(job, done, learner, stored.watch, settings.steps))
+    return fitting
+
+
+def _require_sound(fitting: Fitting, loss: float = 0) -> None:
+    """A loss may be high on the way, but must end within reach of guessing."""
+    job, has_ended = fitting.job, fitting.done >= fitting.last_step
+    most = _DIVERGED * math.log(max(2, job.probe.classes)) if has_ended else math.inf
+    if not (loss < most and all(np.isfinite(x).all() for x in jax.tree.leaves(fitting.learner))):
+        job.store.remove()
+        raise WorkFailed(
+            f"the V-probe of {job.probe.name} at layer {job.layer} diverged by step "
+            f"{fitting.done}, so nothing of it is stored; lower probe.learning_rate"
+        )
 
 
 class _Order(NamedTuple):
@@ -89,6 +105,10 @@ class _Order(NamedTuple):
     lesson: Lesson
     rates: np.ndarray
     steps: range  # within the lesson
+
+
+def _mean_loss(order: _Order, total: np.ndarray) -> float:
+    return float(total / max(1, order.lesson.batches.valid[order.steps].sum()))
 
 
 class _Round:
@@ -153,17 +173,19 @@ class _Round:
             )
             for each in fittings
         ]
-        for each, (learner, _) in zip(fittings, self._carry_out(orders), strict=True):
+        for order, (learner, total) in zip(orders, self._carry_out(orders), strict=True):
+            each = order.fitting
             each.done, each.learner = stop, _with_classes(learner, each.job.probe.classes)
+            _require_sound(each, _mean_loss(order, total))
 
     def _watch(self, fittings: Sequence[Fitting]) -> None:
         """The held-out loss comes from the same program, at a rate of 0."""
         lessons, rates = self._lessons(0, streams.HELD_OUT), np.zeros(self._per_lesson, np.float32)
         steps = range(min(_HELD_OUT_BATCHES, self._per_lesson))
         orders = [_Order(each, lessons[each.job.probe], rates, steps) for each in fittings]
-        for (each, lesson, *_), (_, total) in zip(orders, self._carry_out(orders), strict=True):
+        for order, (_, total) in zip(orders, self._carry_out(orders), strict=True):
+            each, loss = order.fitting, _mean_loss(order, total)
             assert each.watch
-            loss = float(total / lesson.batches.valid[steps].sum())
             each.watch = early_stop.watched(self._settings, each.watch, each.done, loss)
 
     def _carry_out(self, orders: Sequence[_Order]) -> list[tuple[Learner, np.ndarray]]:

@@ -30,7 +30,8 @@ from igsm.runs.settings import training_flops
 def mean_and_spread(values: Sequence[float]) -> str:
     if len(values) < 2:
         return percent(values[0] if values else None)
-    return f"{percent(statistics.fmean(values))} ± {percent(statistics.stdev(values))}"
+    spread = f"± {percent(statistics.stdev(values))}" if len(set(values)) > 1 else "(a tie)"
+    return f"{percent(statistics.fmean(values))} {spread}"
 
 
 def mean_heat_map(on_split: SplitScores) -> Figure:

@@ -4,7 +4,6 @@ Runs are compared only if they differ in nothing but shape, seed and each shape'
 and their accuracies only at one step and with one set of evaluation settings.
 """
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -164,7 +163,7 @@ def _shared_setting(models: Sequence[Model]) -> dict[str, Any]:
 
 def _setting(model: Model) -> dict[str, Any]:
     values = flatten(model.run.config).items()
-    return {
+    return {"data version": model.run.data_version} | {
         key: value for key, value in values if matters(key) and key not in ("seed", *SHAPE_KEYS)
     }
 
@@ -176,7 +175,7 @@ def _group(number: int, models: list[Model], distinguishing: dict[str, Any]) -> 
     for model in models:
         own = [
             Score(model, line)
-            for line in where(model.lines, task="accuracy")
+            for line in (*model.other_accuracies, *where(model.lines, task="accuracy"))
             if line["metric"] in VERDICTS
         ]
         first = seen.setdefault((model.shape, model.run.config.seed), model) if own else model
@@ -210,10 +209,15 @@ def _how(line: Line, *keys: str) -> tuple:
 def _commonest(
     scores: list[Score], within: Callable[[Line], Hashable], kind: Callable[[Line], Hashable]
 ) -> list[Score]:
-    """The scores that are of the commonest `kind` among those with the same value of `within`."""
-    votes: dict[Hashable, collections.Counter] = collections.defaultdict(collections.Counter)
-    for _, line in scores:
-        votes[within(line)][kind(line)] += 1
-    return [
-        each for each in scores if kind(each.line) == votes[within(each.line)].most_common(1)[0][0]
-    ]
+    """Among those with the same value of `within`, the scores of the `kind` that most runs have.
+
+    Of equals, that is the one with the most problems, then the most sets, and then the newest.
+    """
+    kinds: dict[Hashable, dict[Hashable, list[Score]]] = {}
+    for score in scores:
+        kinds.setdefault(within(score.line), {}).setdefault(kind(score.line), []).append(score)
+
+    def rank(own: list[Score]) -> tuple:
+        return len({score.model for score in own}), own[0].line["n"], len(own)
+
+    return [score for each in kinds.values() for score in sorted(each.values(), key=rank)[-1]]

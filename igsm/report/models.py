@@ -10,8 +10,10 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from igsm.errors import UserError
-from igsm.runs.cells import current_lines, read_json
-from igsm.runs.results import Line, read_lines, settings_path
+from igsm.figures.tables import grouped
+from igsm.runs.cells import own_results, read_json
+from igsm.runs.result_file import ResultFile, settings_path
+from igsm.runs.results import Line
 from igsm.runs.run import Run
 from igsm.runs.settings import model_config
 from igsm.tasks import BUILT_IN
@@ -68,6 +70,7 @@ class Model:
     shape: Shape
     curves: dict[str, dict[int, float]]  # each of CURVES that was logged, by step
     lines: list[Line]  # with `task`, and in `made_with` what the `settings` hash stands for
+    other_accuracies: list[Line]  # with fewer problems, or older; they may match other runs'
 
     @property
     def tasks(self) -> list[str]:
@@ -88,34 +91,38 @@ class Model:
 
 def read_model(path: epath.Path, known_settings: dict[str, dict[str, Any]]) -> Model:
     """`known_settings` is shared among the runs, most of which have the same hashes."""
-    run, lines = Run.open(path), []
-    folders = list((path / "eval").iterdir()) if (path / "eval").exists() else []
-    for step in sorted(int(folder.name) for folder in folders if folder.name.isdecimal()):
+    run, lines, passed_over = Run.open(path), list[Line](), list[Line]()
+    for step in run.evaluated_steps():
         folder = path / "eval" / str(step)
         stored = sorted(file.stem for file in folder.iterdir() if _holds_users_results(file))
         for task in (*BUILT_IN, *stored):
             own = []
-            for line in current_lines(run, step, task):
-                hashed = line["settings"]
+            # A user's task is shown with its stored plot, which is of its latest results.
+            for measurement in own_results(run, step, task, earlier=task in BUILT_IN):
+                hashed = measurement[0]["settings"]
                 # One object for each hash, so that it is read once, from any run that has it.
                 if not (made_with := known_settings.setdefault(hashed, {})):
                     made_with |= read_json(settings_path(folder, hashed))
-                own.append(line | {"task": task, "made_with": made_with})
-            lines += _newest(own) if task in BUILT_IN else _of_the_last_version(own)
+                own += [line | {"task": task, "made_with": made_with} for line in measurement]
+            shown = _largest(own) if task in BUILT_IN else _of_the_last_version(own)
+            lines += shown
+            if task == "accuracy":
+                chosen = set(map(id, shown))
+                passed_over += [line for line in own if id(line) not in chosen]
     metrics = run.metrics()
     curves = {
         name: {line["step"]: line[name] for line in metrics if line.get(name) is not None}
         for name in CURVES
     }
-    return Model(path.name, run, Shape.of(run.config), curves, lines)
+    return Model(path.name, run, Shape.of(run.config), curves, lines, passed_over)
 
 
 def _holds_users_results(file: epath.Path) -> bool:
     if file.suffix != ".jsonl" or file.stem in BUILT_IN:
         return False
     with contextlib.suppress(UserError):
-        stamps = {"metric", "step", "cell", "checkpoint", "settings"}
-        return all(isinstance(line, dict) and stamps <= line.keys() for line in read_lines(file))
+        measured = ResultFile(file).latest().values()
+        return all({"metric", "step", "cell"} <= line.keys() for own in measured for line in own)
     return False
 
 
@@ -125,11 +132,21 @@ def _of_the_last_version(lines: list[Line]) -> list[Line]:
     return [line for line, version in zip(lines, versions, strict=True) if version == versions[-1]]
 
 
-def _newest(lines: list[Line]) -> list[Line]:
-    """Without what was measured again under another name, as when `probe.names` has changed."""
+def _largest(lines: list[Line]) -> list[Line]:
+    """Of each figure, the measurement with the most cases; and of equals, the newest."""
 
     def what(line: Line) -> tuple:
         return tuple(map(line.get, _WHAT))
 
-    last = {what(line): line["cell"] for line in lines}
-    return [line for line in lines if line["cell"] == last[what(line)]]
+    by_size = sorted(
+        grouped(lines, "cell", "settings").values(), key=lambda own: max(x["n"] for x in own)
+    )
+    chosen = {own[0]["cell"]: own for own in by_size}
+    # A figure can also be measured under two names, as when `probe.names` has changed.
+    cells = {
+        what(line): line["cell"] for own in by_size if chosen[own[0]["cell"]] is own for line in own
+    }
+    shown = {
+        id(line) for own in chosen.values() for line in own if cells[what(line)] == line["cell"]
+    }
+    return [line for line in lines if id(line) in shown]

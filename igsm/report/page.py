@@ -17,6 +17,7 @@ from igsm.report.paired import DEEPER, HEAD_TO_HEAD, WIDER, Difference, differen
 from igsm.report.samples import samples
 from igsm.runs import files
 from igsm.runs.cells import REPORT, State, Status, status
+from igsm.runs.locks import locked
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,13 @@ def write_report(directory: epath.PathLike, by: str | None = None) -> epath.Path
     if by is not None:
         by_key.check_key(by)
     path = files.resolve(directory)
-    cells, folder = status(path), path / REPORT
+    cells = status(path)
+    with locked(path / REPORT):
+        return _write_report(path, cells, by)
+
+
+def _write_report(path: epath.Path, cells: Sequence[Status], by: str | None) -> epath.Path:
+    folder = path / REPORT
     models, warnings = _read_models(cells)
     report, groups = _Report(Gallery(folder / "figures")), make_groups(models)
     body = [report.group_section(group, alone=len(cells) == 1) for group in groups]

@@ -55,7 +55,7 @@ def nearest(config: ConfigDict) -> tuple[str, dict[str, tuple[Any, Any]]]:
 def annotate(model: Model) -> None:
     """Adds `paper` to each of the model's lines that has a counterpart in Figures 3, 4 or 7."""
     family, departures = nearest(model.run.config)
-    for line in [] if departures else model.lines:
+    for line in [] if departures else (*model.lines, *model.other_accuracies):
         if not _is_the_papers(model, family, line):
             continue
         metric, found = line["metric"], {}
@@ -94,11 +94,13 @@ def _is_the_papers(model: Model, family: str, line: Line) -> bool:
     preset = _presets()[family]
     if line["step"] != model.run.config.train.steps or line["split"] != "test":
         return False
+    if line["made_with"].get("problems", {}).get("max_ip") != preset.data.max_ip:
+        return False
     if line["task"] == "accuracy" and line["decoder"] in _FIGURE_3:
         keys = ["context"] + ["temperature", "beams"] * (line["decoder"] == "beam")
         return all(line["made_with"].get(key) == preset.eval[key] for key in keys)
     if line["task"] == "probes" and line["parameters"] == "all":
-        keys = [*vprobe.KEYS, "samples_per_problem"]
+        keys = [*vprobe.KEYS, "samples_per_problem", "markers"]
         as_there = all(line["made_with"].get(key) == preset.probe[key] for key in keys)
         return as_there and "patience" not in line["made_with"]
     return False

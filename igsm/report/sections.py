@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from igsm.evaluation.intervals import mean_share
 from igsm.figures import as_figure
-from igsm.figures.tables import Table, grouped, percent, plain_table
+from igsm.figures.tables import Table, grouped, interval_text, percent, plain_table
 from igsm.report import by_distance, figures, paper
 from igsm.report.elements import Element, Gallery, Section, Text
 from igsm.report.groups import Group, SplitScores
@@ -153,13 +154,18 @@ def _seeds(on_split: SplitScores) -> Table:
                 rows.append(
                     [
                         *(shape.name, name, counts, *map(figures.mean_and_spread, each)),
+                        interval_text(
+                            {"interval": mean_share(each[0], scores[0].line["n"]) or [None]}
+                        ),
                         *(percent(scores[0].line["value"]), len(scores)),
                         percent(paper.figure_9(scores)),
                     ]
                 )
-    header = ["shape", "set", "seeds", *on_split.decoders, "best by paper", "tries", "Figure 9"]
+    header = ["shape", "set", "seeds", *on_split.decoders, f"95%, {on_split.decoder}"]
+    header += ["best by paper", "tries", "Figure 9"]
     note = (
-        "Under each decoder: strict accuracy, as mean ± standard deviation over seeds. The best is "
+        "Under each decoder: strict accuracy, as mean ± standard deviation over seeds. The "
+        "interval of the mean is over seeds and problems. The best is "
         f"by the paper's checker. The paper's is of {2 * paper.SEEDS} tries: {paper.SEEDS} seeds, "
         "greedy and with beams."
     )

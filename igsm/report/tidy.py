@@ -36,7 +36,7 @@ def model_rows(group: Group, model: Model, samples: Iterable[Sample]) -> Iterato
     def row(line: Line) -> Row:
         return line | which | {"flops": flops_a_step * line["step"]}
 
-    for line in model.lines:
+    for line in (*model.lines, *(x for x in model.other_accuracies if id(x) in compared)):
         low, high = line.get("interval", (None, None))
         yield row(line) | {"low": low, "high": high, "compared": int(id(line) in compared)}
     for metric, curve in model.curves.items():

@@ -14,7 +14,8 @@ from ml_collections import ConfigDict
 
 from igsm.errors import UserError
 from igsm.runs import files, lease
-from igsm.runs.results import Line, read_lines
+from igsm.runs.result_file import ResultFile
+from igsm.runs.results import Line
 from igsm.runs.run import Run
 
 MANIFEST, ENDING, LEASE, REPORT = "sweep.json", "ending.json", "sweep-lease.json", "report"
@@ -46,13 +47,12 @@ def read_json(path: epath.Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged; remove it, and run the command again") from error
 
 
-def current_lines(run: Run, step: int, task: str) -> list[Line]:
-    """A task's results, unless the step has been trained anew since. It needs no checkpoint."""
-    lines = read_lines(run.path / "eval" / str(step) / f"{task}.jsonl")
-    if lines and (run.checkpoints / str(step)).exists():
-        identity = run.checkpoint_id(step)
-        return [line for line in lines if line["checkpoint"] == identity]
-    return lines
+def own_results(run: Run, step: int, task: str, earlier: bool = True) -> list[list[Line]]:
+    """A task's measurements of this run's weights, oldest first. It needs no checkpoint."""
+    file = ResultFile(run.path / "eval" / str(step) / f"{task}.jsonl")
+    measured = (file.every() if earlier else file.latest()).values()
+    ours = {id_ for id_ in {own[0]["checkpoint"] for own in measured} if run.owns(step, id_)}
+    return [own for own in measured if own[0]["checkpoint"] in ours]
 
 
 def record_failure(path: epath.Path, plan: str, cause: str) -> None:
@@ -62,7 +62,7 @@ def record_failure(path: epath.Path, plan: str, cause: str) -> None:
 def record_success(path: epath.Path, plan: str, tasks: Iterable[str]) -> None:
     run = Run.open(path)
     step = run.find_step()
-    results = {task: sorted(_stamps(run, step, task)) for task in tasks}
+    results = {task: sorted(_stamps(run, step, task, earlier=False)) for task in tasks}
     ending = {"plan": plan, "step": step, "results": results}
     files.write_atomically(path / ENDING, json.dumps(ending))
 
@@ -92,8 +92,9 @@ def status(workdir: epath.PathLike) -> list[Status]:
     return [_status(path / name, plans.get(name)) for name in dict.fromkeys([*plans, *runs])]
 
 
-def _stamps(run: Run, step: int, task: str) -> set[str]:
-    return {f"{line['checkpoint']} {line['settings']}" for line in current_lines(run, step, task)}
+def _stamps(run: Run, step: int, task: str, earlier: bool = True) -> set[str]:
+    firsts = (own[0] for own in own_results(run, step, task, earlier))
+    return {f"{line['checkpoint']} {line['settings']}" for line in firsts}
 
 
 def _status(path: epath.Path, plan: str | None) -> Status:

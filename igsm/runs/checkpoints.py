@@ -4,10 +4,13 @@ Listing and removal are done here, not by Orbax's manager. That takes a checkpoi
 its commit file for an unfinished one and overwrites it, and a kill can leave one half removed.
 """
 
+import asyncio
 import concurrent.futures
+import contextlib
 import json
+import logging
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -18,7 +21,8 @@ from ml_collections import ConfigDict
 
 from igsm.errors import UserError
 from igsm.runs import files, models_check  # noqa: F401
-from igsm.runs.runtime import is_main_process, together
+from igsm.runs.runtime import is_main_process, on_main, together
+from igsm.runs.saves import Saves
 from models.layout import leaf_name
 
 # On a disk a checkpoint gets its name once it is whole. In a bucket it gets this file.
@@ -48,6 +52,7 @@ def read_info(path: epath.Path) -> dict[str, Any]:
 def restore(path: epath.Path, item: str, shapes: Any) -> Any:
     """The `weights` or the `optimizer`, laid out as `shapes` say. All processes must call it."""
     targets = _by_name(shapes)
+    on_main(lambda: _mend_index(path / item))
 
     def read() -> tuple[dict[str, jax.Array], int]:
         checksum = read_info(path)["checksums"][item]
@@ -76,6 +81,8 @@ class Saver:
 
     def __init__(self, folder: epath.Path, config: ConfigDict) -> None:
         self._folder, self._config = folder, config
+        self._kept_quiet = contextlib.ExitStack()
+        self._kept_quiet.enter_context(_failures_unlogged())
         self._checkpointer = ocp.AsyncCheckpointer(
             ocp.CompositeCheckpointHandler(),
             # Else a failure to make a folder leaves threads waiting for it.
@@ -105,7 +112,7 @@ class Saver:
             )
         except Exception as error:
             raise self._failed(step, error) from error
-        self._saving = self._thread.submit(self._finish, step)
+        self._saving = self._thread.submit(self._finish, step, str(info["id"]))
 
     def check(self) -> None:
         """Raises OSError if the last save has failed."""
@@ -122,16 +129,18 @@ class Saver:
             self.wait()
         finally:
             self._thread.shutdown()
+            self._kept_quiet.close()
 
-    def _finish(self, step: int) -> None:
+    def _finish(self, step: int, identity: str) -> None:
         try:
             self._checkpointer.wait_until_finished()
         except Exception as error:
             raise self._failed(step, error) from error
         if is_main_process():
-            train = self._config.train
+            train, saves = self._config.train, Saves.read(self._folder.parent) or Saves({}, [])
+            saves._replace(ids=saves.ids | {step: identity}).write(self._folder.parent)
             for old in list_steps(self._folder)[: -train.keep_last]:
-                if not (train.keep_every and old % train.keep_every == 0):
+                if not (old in saves.kept or (train.keep_every and old % train.keep_every == 0)):
                     _remove(self._folder / str(old))
 
     def _failed(self, step: int, error: Exception) -> OSError:
@@ -139,6 +148,32 @@ class Saver:
             f"could not save step {step} in {self._folder} ({_first_line(error)}); earlier "
             "checkpoints are intact, so mend that and run the command again"
         )
+
+
+@contextlib.contextmanager
+def _failures_unlogged() -> Iterator[None]:
+    """Orbax logs a traceback for each array that it cannot write. The saver names the cause."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR
+
+    loggers = [logging.getLogger(name) for name in ("absl", "asyncio")]
+    for logger in loggers:
+        logger.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_shown)
+
+
+def _mend_index(item: epath.Path) -> None:
+    """A checkpoint that was saved under a path with `[` in it may lack the index of its parts."""
+    if not (item / "manifest.ocdbt").exists() and any(item.glob("ocdbt.process_*/manifest.ocdbt")):
+        handlers = ocp.type_handlers
+        with contextlib.suppress(Exception):  # reading it will name the damage
+            merging = handlers.merge_ocdbt_per_process_files(item, handlers.get_ts_context(), False)
+            asyncio.run(merging)
 
 
 def _remove(path: epath.Path) -> None:

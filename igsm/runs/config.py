@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import numbers
 import pathlib
 import pkgutil
 import runpy
@@ -28,7 +29,9 @@ _HARMLESS_KEYS = (
     "train.keep_every",
     "train.profile_at",
     "train.peak_flops",
+    "train.accept_new_data",
 )
+KEEP_KEYS = ("train.keep_last", "train.keep_every")
 
 
 def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -38,7 +41,19 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
         raise UserError(f"get_config() in {name} must return a ConfigDict, such as a preset's")
     if "experiments" in config:
         raise UserError(f"{name} is the config of a study; run it with `igsm study`")
-    return with_overrides(base.get_config(), {**flatten(config), **(overrides or {})})
+    return as_asked(with_overrides(base.get_config(), flatten(config)), overrides or {})
+
+
+def as_asked(preset: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+    """`with_overrides`, for a user's own. It notes which `keep_*` values they did not choose."""
+    config = with_overrides(preset, overrides)
+    vars(config)["unasked"] = {key: preset[key] for key in KEEP_KEYS if key not in overrides}
+    return config
+
+
+def was_asked_for(config: ConfigDict, key: str) -> bool:
+    """Whether a `keep_*` value was given as an override, or set after loading."""
+    return "unasked" in vars(config) and config[key] != vars(config)["unasked"].get(key)
 
 
 def call_config_file(name: str) -> Any:
@@ -65,7 +80,9 @@ def call_config_file(name: str) -> Any:
 
 def with_overrides(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     """A locked copy of `config` with other values. Text is read as the key's own type."""
+    noted = {name: value for name, value in vars(config).items() if name == "unasked"}
     config = ConfigDict(config.to_dict()).lock()
+    vars(config).update(noted)
     known = flatten(config)
     for key, value in overrides.items():
         require_key(key, known)
@@ -132,6 +149,8 @@ def _convert(value: Any, like: Any) -> Any:
         if isinstance(value, str):
             parts = (part.strip(" '\"") for part in value.strip("()[] ").split(","))
             value = [part for part in parts if part]
+        elif isinstance(value, numbers.Number):
+            value = [value]
         return tuple(_convert(part, like[0]) if like else _guess(part) for part in value)
     if isinstance(like, bool):
         return bool(["false", "true", "0", "1"].index(str(value).lower()) % 2)

@@ -1,11 +1,15 @@
 """Paths and writes that behave alike on a disk and in a bucket."""
 
+import contextlib
+import errno
 import functools
+import glob
 import os
+import pathlib
 import time
 import uuid
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, Self, TypeVar
 
 import fsspec
 from etils import epath
@@ -20,13 +24,22 @@ _READS, _SECONDS_BETWEEN_READS = 4, 0.05
 T = TypeVar("T")
 
 
+class _LiteralPath(epath.gpath.PosixGPath):
+    """Orbax finds its files by `glob`, and epath's takes the folder's own name for a pattern."""
+
+    def glob(self, pattern: str) -> Iterator[Self]:
+        return map(self._new, glob.iglob(os.path.join(glob.escape(os.fspath(self)), pattern)))
+
+
 def resolve(path: epath.PathLike) -> epath.Path:
     """An absolute path, as Orbax requires, or one in a bucket."""
     text = os.fspath(path)
     if not text or ("://" in text and not text.startswith("gs://")):
         raise UserError(f"a run directory is a local path or gs://BUCKET/PATH, not {text!r}")
     if "://" not in text:
-        return epath.Path(os.path.abspath(os.path.expanduser(text)))
+        return _LiteralPath(os.path.abspath(os.path.expanduser(text)))
+    if glob.has_magic(text):
+        raise UserError(f"a bucket's client takes [, * and ? for a pattern; rename {text}")
     _stop_caching_listings()
     return epath.Path(text)
 
@@ -55,22 +68,67 @@ def read_whole(path: epath.Path, parse: Callable[[bytes], T]) -> T:
     return parse(path.read_bytes())
 
 
-def write_atomically(path: epath.Path, content: str | bytes) -> None:
-    """Writes a file, and its folders. A reader sees the old content or the new, never a part."""
-    data = content.encode() if isinstance(content, str) else content
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if in_bucket(path):
-        path.write_bytes(data)  # an object appears only once it is whole
-        return
-    draft = path.parent / f".{path.name}.{uuid.uuid4().hex}.tmp"
+@contextlib.contextmanager
+def naming(path: os.PathLike) -> Iterator[None]:
+    """A failed write has no file name of its own, or only a draft's."""
     try:
-        with open(draft, "wb") as file:
-            file.write(data)
+        yield
+    except OSError as error:
+        if error.errno is None or isinstance(error, BrokenPipeError):
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+
+
+def is_refusal(error: OSError) -> bool:
+    """Whether writing is not allowed there, as against having gone wrong."""
+    return error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+
+
+@contextlib.contextmanager
+def _replacing(path: os.PathLike) -> Iterator[BinaryIO]:
+    """Each writer has a draft of its own, which takes the name once it is whole."""
+    draft = pathlib.Path(path).with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
     finally:
-        draft.unlink(missing_ok=True)
+        if draft.exists():
+            draft.unlink()
+
+
+def write_atomically(path: epath.Path, content: str | bytes) -> None:
+    """Writes a file, and its folders. A reader sees the old content or the new, never a part."""
+    data = content.encode() if isinstance(content, str) else content
+    with naming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if in_bucket(path):
+            path.write_bytes(data)  # an object appears only once it is whole
+            return
+        with _replacing(path) as file:
+            file.write(data)
+
+
+@contextlib.contextmanager
+def output(path: os.PathLike) -> Iterator[BinaryIO]:
+    """The local file that `--out` names. A link, a pipe or a device stays what it is."""
+    target = pathlib.Path(os.path.realpath(path))
+    is_descriptor = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    is_stream = is_descriptor or (target.exists() and not target.is_file())
+    with naming(path), open(path, "ab") if is_stream else _replacing(target) as file:
+        yield file
+
+
+def write_output(path: epath.Path, content: bytes) -> None:
+    """As `output`, with its folders, or in a bucket."""
+    if in_bucket(path):
+        write_atomically(path, content)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with output(path) as file:
+        file.write(content)
 
 
 class GrowingFile:
@@ -85,7 +143,7 @@ class GrowingFile:
 
     def add(self, data: bytes) -> None:
         if not in_bucket(self._path):
-            with open(self._path, "ab") as file:
+            with naming(self._path), open(self._path, "ab") as file:
                 file.write(data)
             return
         self._content += data
@@ -95,7 +153,7 @@ class GrowingFile:
     def sync(self) -> None:
         """Returns once all that was added is stored for good."""
         if not in_bucket(self._path):
-            with open(self._path, "ab") as file:
+            with naming(self._path), open(self._path, "ab") as file:
                 os.fsync(file.fileno())
         elif self._stored < len(self._content):
             write_atomically(self._path, bytes(self._content))

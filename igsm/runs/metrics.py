@@ -1,6 +1,5 @@
 """`metrics.jsonl`, one line per logged step, and the same scalars for TensorBoard."""
 
-import json
 import math
 import struct
 import time
@@ -10,7 +9,7 @@ from typing import Any
 from etils import epath
 
 from igsm.runs.files import GrowingFile
-from igsm.runs.results import parse_lines
+from igsm.runs.results import encode_lines, parse_lines
 
 
 def read_metrics(run_path: epath.Path) -> list[dict[str, Any]]:
@@ -26,7 +25,7 @@ class MetricsLog:
 
     def __init__(self, run_path: epath.Path, step: int) -> None:
         kept = [line for line in read_metrics(run_path) if line["step"] <= step]
-        self._lines = GrowingFile(run_path / "metrics.jsonl", b"".join(map(_encode, kept)))
+        self._lines = GrowingFile(run_path / "metrics.jsonl", encode_lines(kept))
         # TensorBoard forgets what earlier files hold from the step of a START event on.
         start = _event(file_version="brain.Event:2")
         start += _event(step=step + 1, session_log={"status": "START"})
@@ -35,7 +34,7 @@ class MetricsLog:
 
     def add(self, step: int, values: Mapping[str, float]) -> None:
         finite = {name: value if math.isfinite(value) else None for name, value in values.items()}
-        self._lines.add(_encode({"step": step, **finite}))
+        self._lines.add(encode_lines([{"step": step, **finite}]))
         scalars = [{"tag": name, "simple_value": value} for name, value in values.items()]
         self._events.add(_event(step=step, summary={"value": scalars}))
 
@@ -43,10 +42,6 @@ class MetricsLog:
         """Call it before a save, so that no checkpoint is ahead of the log."""
         self._lines.sync()
         self._events.sync()
-
-
-def _encode(line: Mapping[str, Any]) -> bytes:
-    return json.dumps(line).encode() + b"\n"
 
 
 def _event(**fields: Any) -> bytes:

@@ -10,15 +10,26 @@ from ml_collections import ConfigDict
 
 from igsm.data import DATA_VERSION
 from igsm.errors import UserError
-from igsm.runs import checkpoints, files, lease, user_block
+from igsm.runs import checkpoints, files, lease, stored_words, user_block
 from igsm.runs.config import describe, differences, from_stored, with_overrides
 from igsm.runs.metrics import read_metrics
+from igsm.runs.results import read_lines
 from igsm.runs.runtime import on_main, together
+from igsm.runs.saves import Saves
 from igsm.runs.settings import model_config
 from igsm.runs.weights import model_shapes, random_model
 from models import Transformer
 
 VERSIONS = {"format": 1, "data": DATA_VERSION}
+
+
+def _require_known(path: epath.Path, versions: dict[str, int]) -> None:
+    for name, version in versions.items():
+        if not 1 <= version <= VERSIONS[name]:
+            raise UserError(
+                f"{path} has {name} version {version}, and this igsm knows 1 to {VERSIONS[name]}; "
+                "install the release named in its starts.jsonl, or a newer one"
+            )
 
 
 class Checkpoint(NamedTuple):
@@ -33,6 +44,7 @@ class Run:
 
     path: epath.Path
     config: ConfigDict
+    data_version: int = DATA_VERSION  # that it began its training with
 
     @classmethod
     def open(cls, workdir: epath.PathLike, trust_code: bool = False) -> "Run":
@@ -43,22 +55,21 @@ class Run:
             raise UserError(f"{path} is not a run directory (it has no config.json); train first")
         try:
             stored = files.read_whole(file, json.loads)
-            versions = stored.pop("versions")
+            versions = {key: int(stored["versions"][key]) for key in VERSIONS}
+            del stored["versions"]
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{file} is damaged, or is not the config of an igsm run") from error
-        if versions != VERSIONS:
-            raise UserError(
-                f"{path} has the versions {versions}, and this igsm has {VERSIONS}; "
-                "install the release named in its starts.jsonl"
-            )
+        _require_known(path, versions)
         code = stored.pop("code", None)
-        return cls(path, user_block.restored(from_stored(stored), code, path, trust_code))
+        config = stored_words.restored(from_stored(stored), path)
+        return cls(path, user_block.restored(config, code, path, trust_code), versions["data"])
 
     def store_config(self) -> None:
-        stored = {"versions": VERSIONS, **self.config.to_dict()}
+        stored = {"versions": VERSIONS | {"data": self.data_version}, **self.config.to_dict()}
         del stored["code"]
         if self.config.model.block:
             stored["code"] = user_block.store(self.config, model_config(self.config), self.path)
+        stored_words.store(self.config, self.path)
         files.write_atomically(self.path / "config.json", json.dumps(stored, indent=2) + "\n")
 
     @property
@@ -76,6 +87,33 @@ class Run:
     def is_finished(self) -> bool:
         return self.config.train.steps in self.steps()
 
+    def has_lost_its_weights(self) -> bool:
+        """Whether it has no checkpoint, and yet the log of a training that completed one."""
+        if self.steps() or not (metrics := self.metrics()):
+            return False
+        if saves := Saves.read(self.path):
+            return bool(saves.ids)
+        # With no record, it goes by traces. A kill in the first save leaves that save's folder.
+        train, starts = self.config.train, read_lines(self.path / "starts.jsonl")
+        first = min(
+            filter(None, (train.checkpoint_every, train.keep_every, train.stop_at, train.steps))
+        )
+        was_saving = self.checkpoints.exists() and any(self.checkpoints.iterdir())
+        was_used = (self.path / "eval").exists() or any(start["step"] for start in starts)
+        return was_used or (metrics[-1]["step"] >= first and not was_saving)
+
+    def owns(self, step: int, checkpoint: str) -> bool:
+        """Whether that id is of this run's weights at `step`, even if they have been removed."""
+        if (self.checkpoints / str(step)).exists():
+            return checkpoint == self.checkpoint_id(step)
+        if saves := Saves.read(self.path):
+            return checkpoint == saves.ids.get(step)
+        return step <= self.config.train.steps
+
+    def evaluated_steps(self) -> list[int]:
+        folders = (self.path / "eval").iterdir() if (self.path / "eval").is_dir() else []
+        return sorted(int(folder.name) for folder in folders if folder.name.isdecimal())
+
     def has_live_trainer(self) -> bool:
         return lease.is_held(self.lease)
 
@@ -85,6 +123,11 @@ class Run:
     def find_step(self, step: int | None = None) -> int:
         """`step`, or the newest. Raises UserError if it has no checkpoint."""
         steps = self.steps()
+        if not steps and self.has_lost_its_weights():
+            raise UserError(
+                f"the checkpoints of {self.path} were removed; `igsm report` shows the results "
+                "that it has"
+            )
         if not steps:
             raise UserError(f"{self.path} has no checkpoint yet; train it first")
         if step is not None and step not in steps:
@@ -105,6 +148,7 @@ class Run:
 
     def load(self, mesh: Mesh, step: int | None = None) -> Checkpoint:
         """The weights of `step`, or the newest, on any mesh. All processes must call it."""
+        stored_words.require_same_tokens(self.config, self.path)
         shapes = model_shapes(self._portable_config(), mesh)
         while True:
             found = on_main(lambda: self.find_step(step))

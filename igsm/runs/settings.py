@@ -8,6 +8,7 @@ from igsm.data.text.vocabulary import vocabulary
 from igsm.errors import UserError
 from igsm.requirements import require_among, require_at_least
 from igsm.runs import user_block
+from igsm.runs.limits import require_limits
 from models import ModelConfig
 from models.config import RotaryStretch
 
@@ -65,6 +66,7 @@ def problem_set(config: ConfigDict) -> ProblemSet:
         ordered_letters=data.ordered_letters,
         ordered_names=data.ordered_names,
         tokens=data.tokens,
+        lexicon=config.code.lexicon,
     )
     return ProblemSet(
         max_op=data.max_op,
@@ -132,6 +134,7 @@ def _check_what_data_keys_need(config: ConfigDict) -> None:
 def validate(config: ConfigDict) -> None:
     """Raises UserError for a value of `seed`, `data`, `model`, `train` or `mesh` that is wrong
     whatever the devices."""
+    require_limits(config, ("seed", "data", "model", "train", "mesh"))
     require_at_least(config, _AT_LEAST, below=_BELOW)
     require_among(config, "data.loss_on", ("all", "solution"))
     require_among(config, "data.targets", ("drawn", "valid"))
@@ -149,7 +152,7 @@ def validate(config: ConfigDict) -> None:
             f"train.batch_size={train.batch_size}"
         )
     if model.width % config.mesh.fsdp:
-        sizes = [size for size in range(1, model.width + 1) if model.width % size == 0]
+        sizes = [n for n in range(1, min(model.width, 2**16) + 1) if model.width % n == 0]
         raise UserError(
             f"mesh.fsdp={config.mesh.fsdp} does not divide the model's width of {model.width}; "
             f"these do: {', '.join(map(str, sizes))}"

@@ -18,10 +18,10 @@ from models.layout import leaf_name
 Tree = TypeVar("Tree")
 
 
-def write_arrays(path: epath.Path, arrays: Mapping[str, Any]) -> None:
+def encode_arrays(arrays: Mapping[str, Any]) -> bytes:
     content = io.BytesIO()
     np.savez(content, **arrays)
-    on_main(lambda: write_atomically(path, content.getvalue()))
+    return content.getvalue()
 
 
 def read_arrays(path: epath.Path) -> dict[str, np.ndarray]:
@@ -48,7 +48,11 @@ class Snapshot:
 
     def save(self, done: int, state: Any) -> None:
         leaves = jax.tree.leaves_with_path(jax.device_get(state))
-        write_arrays(self._path, {"done": done} | {leaf_name(at): leaf for at, leaf in leaves})
+        arrays = {"done": done} | {leaf_name(at): leaf for at, leaf in leaves}
+        on_main(lambda: write_atomically(self._path, encode_arrays(arrays)))
+
+    def remove(self) -> None:
+        on_main(lambda: self._path.unlink(missing_ok=True))
 
 
 def _damaged(path: epath.Path) -> UserError:

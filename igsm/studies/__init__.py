@@ -11,12 +11,16 @@ from ml_collections import ConfigDict
 
 from igsm.errors import UserError
 from igsm.runs import files
+from igsm.runs.cells import REPORT
 from igsm.runs.config import call_config_file, flatten, with_overrides
+from igsm.runs.limits import require_limits
+from igsm.runs.locks import locked
 from igsm.studies.directory import STUDIES, Study
 
 __all__ = ["load_study", "report_study", "run_study"]
 
 PRESETS = ("reduced", "paper", "smoke")
+_LARGEST_COUNT = 2**24
 
 
 def _package(name: str) -> ModuleType:
@@ -41,6 +45,7 @@ def run_study(
 ) -> epath.Path:
     """Starts or resumes the study in `workdir`, and returns the path of its report."""
     package = _package(name)
+    require_limits(config, any_count=_LARGEST_COUNT)
     package.validate(config)
     with jax.default_matmul_precision("highest"):  # an accelerator's default is below float32
         package.run(Study(name, config, files.resolve(workdir), recompute))
@@ -50,4 +55,5 @@ def run_study(
 def report_study(workdir: epath.PathLike) -> epath.Path:
     """Writes `report/` from what the study's directory holds so far."""
     study = Study.open(workdir)
-    return _package(study.name).report(study)
+    with locked(study.path / REPORT):
+        return _package(study.name).report(study)

@@ -12,19 +12,20 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from igsm.errors import UserError
-from igsm.runs import files, results
+from igsm.runs import files, reuse
 from igsm.runs.config import call_config_file, describe, flatten, with_overrides
 from igsm.runs.hashes import config_values, fingerprint
 from igsm.runs.lease import Lease
+from igsm.runs.result_file import Attachments, ResultFile
 from igsm.runs.results import Line
-from igsm.runs.snapshots import Snapshot, read_arrays, write_arrays
+from igsm.runs.snapshots import Snapshot, encode_arrays, read_arrays
 
 logger = logging.getLogger(__name__)
 
 STUDIES = ("reversal", "symbolic")
 MANIFEST = "study.json"
-_FORMAT = 1
-_OTHERS_FILES = ("config.json", "sweep.json", "results.jsonl", "report")
+_FORMAT, _RESULTS = 1, "results.jsonl"
+_OTHERS_FILES = ("config.json", "sweep.json", _RESULTS, "report")
 # They choose what runs, and how, but change no result.
 _HARMLESS_GROUPS = ("experiments", "machine", "mesh")
 
@@ -73,7 +74,7 @@ class Study:
                 )
                 lease.check()
                 found.append(self._store(name, compute))
-            results.say_what_was_reused(self.name, found)
+            reuse.say_what_was_reused(self.name, found)
         finally:
             lease.release()
 
@@ -87,25 +88,22 @@ class Study:
         return _deciding(config_values(self.config, self.name))
 
     def lines(self) -> list[Line]:
-        return results.read_lines(self.path / "results.jsonl")
+        return [x for own in ResultFile(self.path / _RESULTS).latest().values() for x in own]
 
     def arrays(self, measurement: str) -> Arrays:
         return read_arrays(self._file("arrays", measurement))
 
-    def _store(self, name: str, compute: Callable[[], Outcome]) -> results.Cached:
+    def _store(self, name: str, compute: Callable[[], Outcome]) -> reuse.Cached:
         arrays = self._file("arrays", name)
 
-        def lines() -> list[Line]:
-            made, kept = compute()
-            write_arrays(arrays, kept)
-            return made
+        def measure() -> tuple[list[Line], Attachments]:
+            lines, kept = compute()
+            return lines, {f"arrays/{arrays.name}": encode_arrays(kept)}
 
         if self.recompute:
             self._remove_snapshots(name)
-        path = self.path / "results.jsonl"
-        found = results.cached(path, name, self.name, self.settings(), lines, self.recompute)
-        if not arrays.exists():
-            lines()
+        anew = self.recompute or not arrays.exists()
+        found = reuse.cached(self.path / _RESULTS, name, self.name, self.settings(), measure, anew)
         self._remove_snapshots(name)
         return found
 

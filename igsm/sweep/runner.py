@@ -29,6 +29,7 @@ from igsm.sweep.grid import Cell, Sweep, blaming, select, validate
 from igsm.sweep.stages import Stage, plan, stages
 from igsm.tasks import find_tasks
 from igsm.training import signals
+from igsm.training.resuming import require_weights
 
 logger = logging.getLogger(__name__)
 
@@ -211,15 +212,31 @@ class _Runner:
             logger.info("[%s] Another sweep is working on it", cell.name)
             return State.RUNNING
         try:
+            if cause := on_main(lambda: self._why_it_cannot_go_on(cell)):
+                # Its ending stays, so that it is finished again under its old plan.
+                return self._failed(cell, cause)
             return self._run_cell(cell, slot)
         except UserError as error:
-            cause = self._failures[cell.name] = str(error)
-            logger.info("[%s] Failed: %s", cell.name, cause)
+            cause = str(error)
             on_main(lambda: cells.record_failure(path, self._plans[cell.name], cause))
-            return State.FAILED
+            return self._failed(cell, cause)
         finally:
             if lease:
                 lease.release()
+
+    def _failed(self, cell: Cell, cause: str) -> State:
+        self._failures[cell.name] = cause
+        logger.info("[%s] Failed: %s", cell.name, cause)
+        return State.FAILED
+
+    def _why_it_cannot_go_on(self, cell: Cell) -> str:
+        path = self._path / cell.name
+        try:
+            if (path / "config.json").exists() and not self._is_finished(cell.name):
+                require_weights(Run.open(path))
+        except UserError as error:
+            return str(error)
+        return ""
 
     def _run_cell(self, cell: Cell, slot: Slot) -> State:
         """Raises UserError if it fails."""

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from etils import epath
 from ml_collections import ConfigDict
 
-from igsm.runs.config import flatten, matters
+from igsm.runs.config import KEEP_KEYS, flatten, matters
 from igsm.runs.hashes import config_values, fingerprint
 from igsm.runs.run import Run
 from igsm.tasks import find_tasks
+from igsm.training.resuming import continuing
 from ml_collections_configs import base
 
 _EVALUATION = ("eval.", "probe.")
@@ -54,6 +55,9 @@ def stages(
     # The run's block is the one that the user's own config names, or the sweep would be refused.
     todo, options = [], ["--trust-code"] * bool(config.model.block) + ["--recompute"] * recompute
     if max(Run(path, config).steps(), default=0) < last_step(config):
+        # To the trainer a flag means that the user asked for it.
+        going_on = continuing(Run(path, config)).config
+        changed |= {key: going_on[key] for key in KEEP_KEYS}
         todo.append(Stage("train", ["train", workdir, "--config=base", *_flags(changed)]))
     if earlier_checkpoints(config, tasks):
         flags = _flags(evaluation | {"eval.decoders": config.eval.decoders[:1]})

@@ -18,8 +18,7 @@ from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.evaluation.intervals import share_line
 from igsm.evaluation.sets import exact_sets, usual_sets
 from igsm.figures.tables import Table, grouped, interval_text, percent
-from igsm.runs.results import Line, where, write_lines
-from igsm.runs.runtime import on_main
+from igsm.runs.results import Line, encode_lines, where
 from igsm.tasks.heights import height_lines, table_by_height
 from igsm.tasks.over_training import curves_over_training
 from igsm.tasks.task import Measurement, Task, Workload
@@ -78,7 +77,7 @@ def _measure(evaluated: EvaluatedModel, problems: ProblemSet, decoder: str) -> l
         totals["unnecessary parameters"] += verdict.unnecessary_parameters or 0
         totals["unnecessary operations"] += verdict.unnecessary_operations or 0
         totals["mistake", verdict.mistake] += 1
-    on_main(lambda: write_lines(evaluated.folder / outputs, records))
+    evaluated.attachments[outputs] = encode_lines(records)
     shared: Line = {"decoder": decoder, "outputs": outputs}
     if problems.exact_op and not problems.reask:
         shared["op"] = problems.max_op

@@ -3,13 +3,17 @@
 import json
 import logging
 
+from etils import epath
+from matplotlib.figure import Figure
+
 from igsm.data import DATA_VERSION
 from igsm.errors import UserError
 from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.figures import save_figure
 from igsm.figures.tables import STAMPS
-from igsm.runs import results
+from igsm.runs import files, reuse
 from igsm.runs.hashes import problem_values
+from igsm.runs.result_file import Attachments
 from igsm.runs.results import Line
 from igsm.tasks.task import Measurement, Task
 
@@ -31,29 +35,38 @@ def run_task(evaluated: EvaluatedModel, task: Task) -> list[Line]:
                 "would replace the other; give each a Measurement with a name of its own"
             )
     found = [stored(evaluated, task, each) for each in measurements.values()]
-    results.say_what_was_reused(task.name, found)
+    reuse.say_what_was_reused(task.name, found)
     lines = [line for each in found for line in each.lines]
     if lines and task.plot and (figure := task.plot(lines, evaluated.config)):
-        save_figure(figure, evaluated.folder / f"{task.name}.png")
+        save_plot(figure, evaluated.folder / f"{task.name}.png")
     return lines
 
 
-def stored(evaluated: EvaluatedModel, task: Task, measurement: Measurement) -> results.Cached:
+def save_plot(figure: Figure, path: epath.Path) -> None:
+    """A read-only run still gives the results that it has."""
+    try:
+        save_figure(figure, path)
+    except OSError as error:
+        if not files.is_refusal(error):
+            raise
+        logger.warning("%s is read-only, so it is not drawn anew", path)
+
+
+def stored(evaluated: EvaluatedModel, task: Task, measurement: Measurement) -> reuse.Cached:
     problems, name = measurement.problems, _full_name(measurement)
     shown = {"set": problems.name, "split": problems.split, "step": evaluated.checkpoint.step}
     settings = {"task": task.name, "data": DATA_VERSION, "seed": evaluated.config.eval.seed}
     settings |= {**measurement.settings, "problems": problem_values(problems)}
     settings |= {"version": task.version} if task.version else {}
 
-    def compute() -> list[Line]:
+    def compute() -> tuple[list[Line], Attachments]:
         logger.info("%s: %s", task.name, name)
+        evaluated.attachments.clear()
         lines = _as_json(task, measurement.compute())
-        return [{"metric": line["metric"], **shown, **line} for line in lines]
+        return [{"metric": x["metric"], **shown, **x} for x in lines], evaluated.attachments
 
     path = evaluated.folder / f"{task.name}.jsonl"
-    return results.cached(
-        path, name, evaluated.checkpoint.id, settings, compute, evaluated.recompute
-    )
+    return reuse.cached(path, name, evaluated.checkpoint.id, settings, compute, evaluated.recompute)
 
 
 def _full_name(measurement: Measurement) -> str:

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from igsm.data.rows import check_context
-from igsm.errors import UserError
+from igsm.errors import UserError, WorkFailed
 from igsm.runs import files, user_block
 from igsm.runs.checkpoints import Saver
 from igsm.runs.hardware import Hardware, hardware_of
@@ -28,6 +28,7 @@ from igsm.training.batches import Batches
 from igsm.training.compiling import compile_step, describe
 from igsm.training.memory import splits_that_fit
 from igsm.training.progress import Progress
+from igsm.training.resuming import continuing, require_same_data
 from igsm.training.start import (
     find_source,
     first_model,
@@ -49,7 +50,7 @@ class Outcome(enum.Enum):
     INTERRUPTED = "interrupted"  # by Ctrl-C
 
 
-class TrainingError(RuntimeError):
+class TrainingError(WorkFailed):
     """The run cannot go on. Its checkpoints are untouched."""
 
 
@@ -75,10 +76,13 @@ def train(
 
     saved = on_main(lambda: step_to_resume(run))
     if saved is not None and saved >= _last_step(config):
-        restore_state(run, mesh, saved)  # only to name it if it is damaged
+        _name_any_damage(continuing(run), mesh, saved)
         outcome = _outcome(config, saved, request=0)
         logger.info("%s is already %s, at step %d", run.path, outcome.value, saved)
         return outcome
+    run = continuing(run)
+    require_same_data(run)
+    config = run.config
     splits_that_fit(config, hardware)  # raises before any work if there is none
     user_block.require_tokens_apart(model_config(config))
     if saved is None and config.train.init_from:
@@ -90,15 +94,22 @@ def train(
         if lease:
             stack.callback(lease.release)
         # Again, since another trainer may have worked here until the lease was ours.
-        saved = on_main(lambda: step_to_resume(run))
+        saved, run = on_main(lambda: step_to_resume(run)), continuing(run)
         if saved is None:
             state = first_state(config, mesh, first_model(config, mesh))
         else:
             state = restore_state(run, mesh, saved)
-        on_main(lambda: record_start(run, mesh, saved or 0))
+        on_main(lambda: record_start(run, mesh, saved))
         outcome, step = _Loop(run, mesh, state, saved, lease, monitor).run(hardware)
     logger.info("%s at step %d, saved in %s", outcome.value.capitalize(), step, run.path)
     return outcome
+
+
+def _name_any_damage(run: Run, mesh: Mesh, step: int) -> None:
+    """A finished run may have been stripped of its optimizer's state."""
+    run.load(mesh, step)
+    if (run.checkpoints / str(step) / "optimizer").exists() or not run.is_finished():
+        restore_state(run, mesh, step)
 
 
 def _check_new_run(run: Run) -> None:

@@ -10,13 +10,17 @@ import jax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
+from igsm.data import DATA_VERSION
+from igsm.data.text.vocabulary import lexicon_of
 from igsm.errors import UserError
 from igsm.runs import checkpoints, files
 from igsm.runs.config import describe, differences, with_overrides
+from igsm.runs.hashes import fingerprint
 from igsm.runs.run import Run
 from igsm.runs.runtime import on_main
 from igsm.runs.settings import model_config, problem_set
 from igsm.runs.weights import model_shapes, random_model
+from igsm.training.resuming import require_weights, saves_up_to
 from models import Transformer
 
 _PACKAGES = ("igsm", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
@@ -31,11 +35,13 @@ def step_to_resume(run: Run) -> int | None:
         if steps or (run.path / "metrics.jsonl").exists():
             raise UserError(f"{run.path} holds a run with no config.json; use another --workdir")
         return None
-    if changes := differences(Run.open(run.path).config, run.config):
+    stored = Run.open(run.path)
+    if changes := differences(stored.config, run.config):
         remedy = "restore those values, or use another --workdir"
         if "train.steps" in changes:
             remedy += " (train.stop_at pauses a run, and train.init_from builds on one)"
         raise UserError(f"{run.path} holds a run whose {describe(changes)}; {remedy}")
+    require_weights(stored)
     if not steps:
         return None
     run.checkpoint_id(steps[-1])
@@ -70,15 +76,17 @@ def find_source(config: ConfigDict) -> tuple[Run, int | None]:
     return source, step
 
 
-def record_start(run: Run, mesh: Mesh, step: int) -> None:
+def record_start(run: Run, mesh: Mesh, step: int | None) -> None:
     """Stores the config, and adds this start's versions and devices to `starts.jsonl`."""
+    saves_up_to(run, step).write(run.path)
     run.store_config()
     checkpoints.clear_unfinished(run.checkpoints)
     run.checkpoints.mkdir(exist_ok=True)
     device = mesh.devices.flat[0]
     start = {
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "step": step,
+        "step": step or 0,
+        "data_version": DATA_VERSION,
         "versions": library_versions(),
         "platform": device.platform,
         "device_kind": device.device_kind,
@@ -98,6 +106,7 @@ def library_versions() -> dict[str, str | None]:
 def _meaning_of_weights(config: ConfigDict) -> dict[str, object]:
     model, world = model_config(config), dataclasses.asdict(problem_set(config).world)
     del world["ordered_letters"]  # the only part of a world that leaves its token ids alone
+    world["lexicon"] = fingerprint(lexicon_of(problem_set(config).world))
     return {
         **{f"model.{key}": value for key, value in model.architecture().items()},
         **{f"data.{key}": value for key, value in world.items()},

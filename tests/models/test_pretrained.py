@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from igsm.data import Vocabulary
+from igsm.errors import UserError
 from igsm.runs.mesh import make_mesh
 from models import Transformer
+from models.patching import read
 from models.pretrained import PretrainedError, load_pretrained
 from tests.models.stored import store
-from tests.support import needs_downloads, needs_torch
+from tests.support import SMALL_WORLD, needs_downloads, needs_torch
 
 TOKENS = np.random.RandomState(1).randint(0, 50, (2, 24))
 # The first row's last logits of tokens 0 to 3, by transformers 5.27.1.
@@ -117,3 +120,49 @@ def test_broken_folders_are_named(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
     with pytest.raises(PretrainedError, match="lacks the key 'vocab_size'"):
         load_pretrained(tmp_path)
+
+
+def test_only_the_named_files_are_read(tmp_path):
+    def loads_right():
+        logits = forward(load_pretrained(tmp_path), TOKENS)[0, -1, :4]
+        np.testing.assert_allclose(logits, FROM_TRANSFORMERS["llama"], atol=1e-4)
+
+    file = store(tmp_path, "llama") / "model.safetensors"
+    tensors = safetensors.numpy.load_file(file)
+    stale = {name: 0 * x for name, x in tensors.items()}
+    for name in ("model_backup.safetensors", "model-00003-of-00003.safetensors"):
+        safetensors.numpy.save_file(stale, tmp_path / name)
+    loads_right()
+
+    file.unlink()
+    places = {
+        name: f"model-0000{1 + at % 2}-of-00002.safetensors" for at, name in enumerate(tensors)
+    }
+    for shard in set(places.values()):
+        own = {name: x for name, x in tensors.items() if places[name] == shard}
+        safetensors.numpy.save_file(stale | own, tmp_path / shard)
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    loads_right()
+    (tmp_path / shard).unlink()
+    with pytest.raises(PretrainedError, match=f"{shard} is damaged or missing"):
+        load_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize(("family", "key"), [("gpt2", "n_layer"), ("llama", "num_hidden_layers")])
+def test_weights_with_more_layers_than_the_config_are_refused(family, key, tmp_path):
+    file = store(tmp_path, family) / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {key: 2}))
+    with pytest.raises(PretrainedError, match=r"have 3 layers, and config\.json says 2"):
+        load_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("wrong", [-1, 10**6])
+def test_a_token_past_the_vocabulary_is_refused(wrong, tmp_path):
+    model, tokens = load_pretrained(store(tmp_path, "gpt2")), np.array([[3, wrong]])
+    extend = lambda x: model.extend(x, x * 0, model.init_cache(1, 2), 0, np.ones((1, 2, 2), bool))  # noqa: E731
+    for entry in (model, model.final_states, extend, lambda x: read(model, x)):
+        for given in (tokens, jnp.array(tokens)):
+            with pytest.raises(ValueError, match=f"{wrong} is no token id"):
+                entry(given)
+    with pytest.raises(UserError, match=f"{wrong} is no token id"):
+        Vocabulary(SMALL_WORLD).decode(tokens[0])

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from igsm.data import ProblemSet
+from igsm.data import ProblemSet, Vocabulary, World
 from igsm.evaluator import evaluate
 from igsm.report.page import write_report
 from igsm.runs import hashes
@@ -48,6 +48,14 @@ HASHES = {
     "symbolic:reduced": "4433ad319497972c",
     "symbolic:smoke": "307d47e4a528502f",
 }
+TOKEN_HASHES = {
+    "gpt2": "4a5f705e158c92a8",
+    "word": "c67e06ba34fafd4c",
+    "name": "fad37625771f506e",
+    "parameter": "f8efd2489e809edd",
+    "terse": "9395370c854cb950",
+    "direct": "9395370c854cb950",
+}
 
 
 @pytest.fixture
@@ -70,6 +78,13 @@ def test_a_preset_has_the_hash_that_it_had(preset):
     else:
         values = Study(name, load_study(name, size), None).settings()
     assert fingerprint(values) == HASHES[preset]
+
+
+@pytest.mark.parametrize("scheme", TOKEN_HASHES)
+def test_the_tokens_are_those_that_runs_without_a_vocabulary_file_have(scheme):
+    size = 100 if scheme in ("gpt2", "word", "name") else 20
+    tokens = Vocabulary(World(100, 4, size, ordered_letters=True, tokens=scheme)).tokens
+    assert fingerprint({"tokens": tokens}) == TOKEN_HASHES[scheme]
 
 
 def test_a_new_key_changes_a_hash_only_away_from_its_default(monkeypatch):

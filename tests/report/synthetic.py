@@ -8,7 +8,7 @@ from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.evaluation.intervals import wilson
 from igsm.probing.vprobe import KEYS
 from igsm.runs.files import resolve, write_atomically
-from igsm.runs.results import write_lines
+from igsm.runs.results import encode_lines, write_lines
 from igsm.runs.run import VERSIONS, Checkpoint, Run
 from igsm.tasks import BUILT_IN, Measurement, accuracy, layers
 from igsm.tasks.layers import read_out_layers
@@ -67,7 +67,6 @@ def add_accuracy(checkpoint, right, wrong_output=None):
             records = [
                 record(i) if i in solved else record(i, wrong_output, False) for i in range(count)
             ]
-            write_lines(checkpoint.folder / name, records)
             totals = collections.Counter(
                 {"accuracy": len(solved), "accuracy by paper": len(solved)}
             )
@@ -75,7 +74,12 @@ def add_accuracy(checkpoint, right, wrong_output=None):
             shared = {"decoder": decoder.name, "outputs": name}
             shared |= {"op": problems.max_op} if problems.exact_op and not problems.reask else {}
             lines = [line | shared for line in accuracy._lines(totals, count, plans=False)]
-            add_lines(checkpoint, "accuracy", problems, decoder.name, settings, lines.copy)
+
+            def compute(name=name, records=records, lines=lines):
+                checkpoint.attachments[name] = encode_lines(records)
+                return lines
+
+            add_lines(checkpoint, "accuracy", problems, decoder.name, settings, compute)
 
 
 def probe_line(value, layer, parameters, **more):
@@ -86,7 +90,7 @@ def probe_line(value, layer, parameters, **more):
 
 def add_probe(checkpoint, value):
     config = checkpoint.config
-    settings = {key: config.probe[key] for key in (*KEYS, "samples_per_problem")}
+    settings = {key: config.probe[key] for key in (*KEYS, "samples_per_problem", "markers")}
     for problems in probe_sets(config):
         lines = [probe_line(value, config.model.layers, "all")]
         add_lines(checkpoint, "probes", problems, "v-probe nece, all", settings, lines.copy)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from igsm.evaluation.intervals import share_line
+from igsm.evaluation.intervals import mean_share, share_line
 from igsm.evaluation.sets import plain_set
 from igsm.report import by_distance, by_key, figures, paired, paper, sections
 from igsm.report.groups import make_groups, split_scores
@@ -16,6 +16,7 @@ from igsm.report.models import read_model
 from igsm.report.samples import sample
 from igsm.runs.config import load_config, with_overrides
 from igsm.runs.files import write_atomically
+from igsm.runs.results import where
 from igsm.runs.settings import training_flops
 from igsm.tasks import BUILT_IN
 from ml_collections_configs.depth_width import PAPER_HEADS
@@ -185,10 +186,55 @@ def test_the_curves_by_distance_are_means_over_seeds(runs):
         )
     (axes,) = by_distance.planning(runs.on_split()).axes
     assert [each.get_xydata().tolist() for each in axes.lines] == [[[0, 0.6]], [[0, 0.4]]]
-    (axes,) = by_distance.layers(runs.on_split().group).axes
-    curves = {each.get_label(): list(each.get_ydata()) for each in axes.lines}
+    plots = by_distance.layers(runs.on_split().group).axes
+    assert [axes.get_title()[-6:] for axes in plots] == ["seed 0", "seed 1", "seed 2"]
+    curves = {each.get_label(): list(each.get_ydata()) for each in plots[0].lines}
     assert curves["layer 2"] == pytest.approx([(0.99 + 0.95) / 2, (0.75 + 0.95) / 2])
-    assert curves["untrained, layer 4"] == [0.5, 0.5]
+    assert curves["untrained"] == [0.5, 0.5]
+
+
+def test_seeds_that_tie_still_leave_the_doubt_of_the_problems(runs):
+    for seed in (0, 1, 2):
+        runs.add(4, 21, seed, range(3))
+        runs.add(20, 9, seed, range(5))
+    found = next(paired.differences(runs.on_split(), []))
+    assert found.over_seeds == pytest.approx(found.over_problems) and found.reading == "unresolved"
+    wilson = stats.binomtest(12, 14).proportion_ci(method="wilson")
+    assert mean_share([12 / 14] * 3, 14) == pytest.approx(wilson)
+    seeds = [0.4, 0.5, 0.6]
+    assert mean_share(seeds, 10**9) == pytest.approx(
+        stats.ttest_1samp(seeds, 0).confidence_interval()
+    )
+    assert "±" not in figures.mean_and_spread([0.5, 0.5])
+
+
+@pytest.mark.parametrize("counts", [(2, 12), (12, 2)])
+def test_the_result_on_more_problems_is_shown_whichever_came_first(runs, counts):
+    run = runs.add(evaluated={"eval.problems": counts[0], "eval.ops": "20,21,22,23"})
+    config = with_overrides(run.config, {"eval.problems": counts[1]})
+    add_accuracy(evaluated_model(run, config), lambda *_: {0})
+    on_split = runs.on_split()
+    assert {line["n"] for _, line in on_split.scores()} == {12}
+    (model,) = on_split.group.models
+    (line,) = where(model.lines, metric="accuracy", set="op=23")
+    assert line["n"] == len(list(model.outputs(line))) == 12
+
+
+def test_runs_are_compared_on_the_problems_that_all_have_met(runs):
+    run = runs.add(4, 21, right=range(2))
+    runs.add(20, 9, right=range(5))
+    config = with_overrides(run.config, {"eval.problems": 40})
+    add_accuracy(evaluated_model(run, config), lambda *_: {0})
+    found = next(paired.differences(runs.on_split(), []))
+    assert (found.problems, found.value) == (10, pytest.approx(0.3))
+
+
+def test_a_probe_with_no_markers_or_on_other_graphs_is_not_the_papers(runs):
+    add_probe(evaluated_model(runs.add(), load_config("med", {"probe.markers": False})), 0.9)
+    runs.add(seed=1, evaluated={"eval.max_ip": 24})
+    first, second = runs.groups()[0].models
+    assert not any("paper" in line for line in first.latest("probes"))
+    assert {line["set"] for line in second.lines if "paper" in line} == {"op<=15", "op=15"}
 
 
 def test_results_of_a_replaced_checkpoint_are_dropped(runs):
@@ -291,7 +337,7 @@ def test_by_a_key_pairs_the_runs_that_differ_in_it_alone(runs):
     (row,), notes = by(runs, "model.loops")
     assert (row["shape"], row["against"], row["value"]) == ("model.loops=2", "model.loops=1", 0.5)
     welch = stats.ttest_ind([0.7, 0.9], [0.2, 0.4], equal_var=False).confidence_interval()
-    assert row["seeds_low"] == pytest.approx(welch.low)
+    assert row["seeds_low"] == pytest.approx(0.5 - np.hypot(0.5 - welch.low, 0.5 - row["low"]))
     assert (
         "4, since the nearest with another model.loops also differs in train.weight_decay" in notes
     )

@@ -82,6 +82,27 @@ def test_other_or_lost_results_are_evaluated_again_without_training(bench):
     assert (bench.stages(), bench.states()) == (["seed=0.eval"], ["finished"])
 
 
+def test_a_cell_with_no_weights_is_never_trained_again(bench):
+    bench.run()
+    shutil.rmtree(bench.workdir / "seed=0/checkpoints")
+    summary = bench.run(overrides={"eval.problems": 32})
+    assert "to start over" in summary.failures["seed=0"]
+    assert bench.stages().count("seed=0.train") == 1
+    assert bench.run().states == {"seed=0": "finished"}
+
+
+def test_a_cell_goes_on_keeping_what_it_kept_unless_asked(bench):
+    def flags(*given):
+        bench.command("--index=0", "--config.train.steps=30", *given)
+        (bench.workdir / CELLS[0] / "ending.json").unlink()
+        (own,) = (call["flags"] for call in bench.calls() if call["command"] == "train")
+        return own["config.train.keep_last"], own["config.train.keep_every"]
+
+    assert flags("--config.train.keep_last=5", "--config.train.keep_every=4") == ("5", "4")
+    assert flags() == ("5", "4")
+    assert flags("--config.train.keep_last=2") == ("2", "4")
+
+
 def test_kept_checkpoints_are_graded_with_one_decoder(bench):
     bench.run(overrides={"train.keep_every": 5, "eval.decoders": "greedy,beam"})
     history, final = (call["flags"] for call in bench.calls()[2:])

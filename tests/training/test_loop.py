@@ -143,7 +143,7 @@ def test_damaged_newest_checkpoint_is_named_and_kept(smoke, halfway):
     assert contents(halfway) == before
 
 
-def test_failed_save_ends_the_run_and_spares_earlier_checkpoints(smoke, halfway):
+def test_failed_save_ends_the_run_and_spares_earlier_checkpoints(smoke, halfway, caplog):
     before, limits = contents(halfway / "checkpoints"), resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def fill_the_disk(_):
@@ -157,6 +157,7 @@ def test_failed_save_ends_the_run_and_spares_earlier_checkpoints(smoke, halfway)
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert Run.open(halfway).steps() == [10]
     assert before.items() <= contents(halfway / "checkpoints").items()
+    assert "Traceback" not in caplog.text
 
 
 def test_loss_that_is_not_finite_displaces_no_checkpoint(smoke, halfway, monkeypatch):

@@ -83,13 +83,8 @@ def test_the_questions_differ_and_each_has_a_right_solution(tokens):
 @pytest.mark.slow
 @needs_shared
 def test_no_further_question_has_a_template_of_the_test_buckets():
-    oracle, buckets = load_oracle(), set()
-    for each in drawn("direct")[1]:
-        buckets.add(
-            oracle.bucket(
-                oracle.Problem(each.record), each.record["solution"].partition(" Answer")[0]
-            )
-        )
+    oracle, records = load_oracle(), [each.record for each in drawn("direct")[1]]
+    buckets = {oracle.bucket(oracle.Problem(x), x["solution"].split(" Answer")[0]) for x in records}
     assert len(buckets) > 8 and max(buckets) < 16
 
 

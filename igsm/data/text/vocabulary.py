@@ -1,10 +1,8 @@
 """A world's tokens: compact ids, and the way between them and text."""
 
 import functools
-import json
 import re
 from collections.abc import Iterable
-from importlib import resources
 
 import numpy as np
 
@@ -14,7 +12,7 @@ from igsm.data.text import plan
 from igsm.data.text.direct import with_letters, without_letters
 from igsm.data.text.phrasebook import phrasebook
 from igsm.data.text.terse import IMPLIED, with_implied_words
-from igsm.data.text.wording import MARKERS, WORD, Phrase
+from igsm.data.text.wording import MARKERS, WORD, Phrase, hierarchies, table
 from igsm.errors import UserError
 
 # With one token a parameter, a question is "How many", the parameter, and "have?".
@@ -22,15 +20,15 @@ _QUESTION_AS_READ = re.compile(r"How many ([^?.]+?) does ([^?.]+?) have\?")
 _QUESTION_AS_TOKENS = re.compile(r"How many ([^?.']+)'s ([^?.']+?) have\?")
 
 
-def _gpt2_table() -> dict:
-    return json.loads(resources.files("igsm.data.text").joinpath("gpt2.json").read_bytes())
-
-
 def _units(text: str, scheme: str) -> list[str]:
     """Splits a piece into the stretches of text that are looked up whole."""
     if scheme in ("gpt2", "word"):
         return re.findall(WORD, text)
     return [part for part in (re.split("('s)", text) if scheme == "name" else [text]) if part]
+
+
+class UnknownToken(UserError, IndexError):
+    """An id that the vocabulary does not have."""
 
 
 class Vocabulary:
@@ -45,9 +43,9 @@ class Vocabulary:
         units = list(dict.fromkeys(unit for piece in pieces for unit in piece))
         self.gpt2_ids: np.ndarray | None = None
         if world.tokens == "gpt2":
-            table = _gpt2_table()
-            ids = table["ids"] | {marker.value: id_ for marker, id_ in MARKERS.items()}
-            parts = {unit: table["words"].get(unit, [unit]) for unit in units}
+            gpt2 = table(world.lexicon, "gpt2")
+            ids = gpt2["ids"] | {marker.value: id_ for marker, id_ in MARKERS.items()}
+            parts = {unit: gpt2["words"].get(unit, [unit]) for unit in units}
             self.tokens = sorted(
                 {part for unit in units for part in parts[unit]}, key=ids.__getitem__
             )
@@ -77,7 +75,7 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text, with markers as `<problem>`, `<solution>`, `<answer>` and `<end>`."""
-        tokens: Iterable[str] = map(self.tokens.__getitem__, ids)
+        tokens: Iterable[str] = map(self._token, ids)
         if self._plan:
             return plan.as_text(tokens)
         tokens = with_letters(tokens) if self._direct else tokens
@@ -107,6 +105,11 @@ class Vocabulary:
             return [self._ids[token] for token in without_letters(self.tokens[i] for i in ids)]
         return ids
 
+    def _token(self, id_: int) -> str:
+        if not 0 <= id_ < self.size:
+            raise UnknownToken(f"{id_} is no token id: the vocabulary has 0 to {self.size - 1}")
+        return self.tokens[id_]
+
     def _plan_id(self, token: str) -> int:
         if token not in self._ids:
             raise UserError(self._unknown(re.findall(WORD, token)))
@@ -121,3 +124,15 @@ class Vocabulary:
 @functools.cache
 def vocabulary(world: World) -> Vocabulary:
     return Vocabulary(world)
+
+
+@functools.cache
+def lexicon_of(world: World) -> dict:
+    """As much of the two tables as the world uses."""
+    names = [{name: [items] for name, items in each.items()} for each in hierarchies(world)]
+    if world.tokens != "gpt2":
+        return {"names": names}
+    words, whole = vocabulary(world), table(world.lexicon, "gpt2")
+    ids = {token: whole["ids"][token] for token in words.tokens if token in whole["ids"]}
+    split = {unit: whole["words"][unit] for unit in words.unit_ids if unit in whole["words"]}
+    return {"names": names, "gpt2": {"ids": ids, "words": split}}

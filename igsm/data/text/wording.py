@@ -5,6 +5,7 @@ import functools
 import json
 import string
 from importlib import resources
+from typing import Any
 
 from igsm.data.settings import World
 
@@ -74,15 +75,22 @@ def as_prompt(world: World, posed: str) -> str:
 
 
 @functools.cache
+def table(lexicon: str, name: str) -> Any:
+    """`names` or `gpt2`, from a world's own lexicon or else from the package."""
+    if lexicon:
+        return json.loads(lexicon)[name]
+    return json.loads(resources.files("igsm.data.text").joinpath(f"{name}.json").read_bytes())
+
+
+@functools.cache
 def hierarchies(world: World) -> list[dict[str, list[str]]]:
     """Each hierarchy's categories, top first, with their items."""
-    stored = json.loads(resources.files("igsm.data.text").joinpath("names.json").read_bytes())
     return [
         {
             category: [name for group in groups for name in group][: world.category_size]
             for category, groups in hierarchy.items()
         }
-        for hierarchy in stored[: world.hierarchies]
+        for hierarchy in table(world.lexicon, "names")[: world.hierarchies]
     ]
 
 

@@ -136,9 +136,13 @@ def transformer(study: Study, trial: Trial) -> Outcome:
     arrays = {name: np.stack([kept[name] for kept in each]) for name in each[0]}
     uniform = trial.task.length * math.log(trial.task.tokens)
     lines = _curve_lines(trial.experiment, trial.variant, arrays["history"], uniform)
+    # Weights that have diverged still pick a token, but that is no accuracy.
+    last = np.where(
+        np.isfinite(arrays["history"][:, -1, :, None]), arrays["measured"][:, -1], np.nan
+    )
     lines += [
         _over_seeds(metric, trial.experiment, split, values, variant=trial.variant)
-        for metric, finals in zip(METRICS[1:], arrays["measured"][:, -1].T[1:], strict=True)
+        for metric, finals in zip(METRICS[1:], last.T[1:], strict=True)
         for split, values in zip(SPLITS, finals, strict=True)
     ]
     return lines, arrays

@@ -65,8 +65,10 @@ def _trial(
 def _triples(config: ConfigDict, key: str, form: str) -> Iterator[tuple[int, ...]]:
     for text in config[key]:
         parts = str(text).split("x")
-        if len(parts) != 3 or not all(part.isdecimal() for part in parts):
-            raise UserError(f"each of {key} must be three numbers as {form}, not {text!r}")
+        if len(parts) != 3 or not all(part.isdecimal() and len(part) < 7 for part in parts):
+            raise UserError(
+                f"each of {key} must be three numbers below a million, as {form}, not {text!r}"
+            )
         yield tuple(map(int, parts))
 
 

@@ -1,0 +1,48 @@
+"""`vocabulary.json`: the names and tokens that a run was trained with, whatever igsm has now."""
+
+import json
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from igsm.data.text.vocabulary import lexicon_of, vocabulary
+from igsm.errors import UserError
+from igsm.runs import files
+from igsm.runs.config import with_overrides
+from igsm.runs.settings import problem_set
+
+FILE = "vocabulary.json"
+
+
+def store(config: ConfigDict, folder: epath.Path) -> None:
+    world = problem_set(config).world
+    stored = {"lexicon": lexicon_of(world), "tokens": vocabulary(world).tokens}
+    files.write_atomically(folder / FILE, json.dumps(stored) + "\n")
+
+
+def restored(config: ConfigDict, folder: epath.Path) -> ConfigDict:
+    """A run's config, with its own lexicon if that is not the one in the package."""
+    stored = _read(folder)
+    if not stored or stored["lexicon"] == lexicon_of(problem_set(config).world):
+        return config
+    return with_overrides(config, {"code.lexicon": json.dumps(stored["lexicon"])})
+
+
+def require_same_tokens(config: ConfigDict, folder: epath.Path) -> None:
+    stored = _read(folder)
+    if stored and stored["tokens"] != vocabulary(problem_set(config).world).tokens:
+        raise UserError(
+            f"this igsm cannot word problems with the tokens in {folder / FILE}; install the "
+            "release named in the run's starts.jsonl"
+        )
+
+
+def _read(folder: epath.Path) -> dict[str, Any] | None:
+    try:
+        stored = files.read_whole(folder / FILE, json.loads)
+        return {key: stored[key] for key in ("lexicon", "tokens")}
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{folder / FILE} is damaged; restore it from a copy of the run") from error

@@ -1,0 +1,74 @@
+import errno
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from jax._src import compilation_cache
+
+from igsm.errors import UserError
+from igsm.runs import files
+
+
+def test_out_writes_through_a_link_and_two_writers_do_not_mix(tmp_path):
+    link, target = tmp_path / "link", tmp_path / "target"
+    link.symlink_to(target)
+    with files.output(link) as first:
+        first.write(b"1" * 9)
+        first.flush()
+        with files.output(link) as second:
+            second.write(b"22")
+        assert target.read_bytes() == b"22"
+        first.write(b"1")
+    assert link.is_symlink() and target.read_bytes() == b"1" * 10
+    assert sorted(tmp_path.iterdir()) == [link, target]
+
+
+def test_a_full_disk_is_named_and_the_old_file_stays(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path = files.resolve(tmp_path) / "file"
+    files.write_atomically(path, "old")
+    log = files.GrowingFile(path.parent / "log", b"")
+    monkeypatch.setattr(os, "fsync", full)
+    for write in (files.write_atomically, files.write_output):
+        with pytest.raises(OSError, match=f"No space left on device: '{path}'"):
+            write(path, b"new")
+    with pytest.raises(OSError, match="log'"):
+        log.sync()
+    assert path.read_text() == "old" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_folders_name_is_never_a_pattern(tmp_path):
+    for name in ("a[1]", "a1", "a*"):
+        files.write_atomically(files.resolve(tmp_path / name) / "x.txt", name)
+    for name in ("a[1]", "a*"):
+        assert [x.read_text() for x in files.resolve(tmp_path / name).glob("*.txt")] == [name]
+    with pytest.raises(UserError, match="pattern"):
+        files.resolve("gs://bucket/a[1]")
+
+
+def test_a_damaged_entry_of_the_compilation_cache_is_replaced(tmp_path):
+    def compile_anew():
+        def doubled(x):
+            return 2 * x + 17
+
+        return jax.jit(doubled)(3)
+
+    options = {"compilation_cache_dir": str(tmp_path), "persistent_cache_min_compile_time_secs": 0}
+    before = {name: jax.config.values[f"jax_{name}"] for name in options}
+
+    def use(values):
+        for name, value in values.items():
+            jax.config.update(f"jax_{name}", value)
+        compilation_cache.reset_cache()
+
+    use(options)
+    try:
+        compile_anew()
+        (entry,) = Path(tmp_path).glob("jit_doubled*")
+        entry.write_bytes(entry.read_bytes()[:50])
+        assert compile_anew() == 23 and entry.stat().st_size > 200
+    finally:
+        use(before)
