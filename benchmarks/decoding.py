@@ -13,10 +13,10 @@ from ml_collections import ConfigDict
 
 from benchmarks.timing import NO_PEERS, Row, has_peers, on_cpu, race, seconds
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import Phrase
 from igsm.evaluation.decoding import Decoder, Texts, decode
 from igsm.evaluation.evaluated import draw
 from igsm.evaluation.sets import plain_set
+from igsm.language.phrases import Phrase
 from igsm.runs.config import load_config
 from igsm.runs.mesh import make_mesh
 from igsm.runs.weights import random_model

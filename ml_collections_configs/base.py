@@ -31,6 +31,10 @@ def get_config() -> ConfigDict:
                 "tokens": "gpt2",  # or "word", "name", "parameter", "terse", "direct", "plan"
                 "questions": 1,  # up to so many share a problem's statements in training
                 "targets": "drawn",  # or, with plan tokens, all the "valid" next steps alike
+                "min_op": 1,
+                "op_weights": (),  # of op 1 to max_op, in place of the paper's
+                "answer_only": False,  # train without the solutions
+                "names": "",  # a file of other categories and items
             },
             # ModelConfig lists and explains these. Its None has no form as a config value.
             "model": model_options.DEFAULTS
@@ -80,6 +84,7 @@ def get_config() -> ConfigDict:
                 "rows_per_device": 32,
                 "monitor_problems": 256,  # solved every train.eval_every steps
                 "max_ip": 0,  # of the sets with an op above data.max_op; 0 is data.max_ip
+                "samples": 16,  # of each problem, in the task pass@k
             },
             "probe": {
                 "names": ("nece", "dep", "known", "value", "can_next", "nece_next"),

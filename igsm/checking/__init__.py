@@ -3,7 +3,9 @@
 from igsm.checking.grade import check
 from igsm.checking.layers import infer_layers
 from igsm.checking.problem import Kind, Parameter, ParsedProblem, parse_problem
+from igsm.checking.summary import pass_at_k
 from igsm.checking.verdict import Mistake, Verdict
+from igsm.language.names import read_names
 
 __all__ = [
     "Kind",
@@ -14,4 +16,6 @@ __all__ = [
     "check",
     "infer_layers",
     "parse_problem",
+    "pass_at_k",
+    "read_names",
 ]

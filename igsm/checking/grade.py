@@ -1,32 +1,52 @@
-"""Puts together both verdicts on one output."""
+"""Puts together the verdicts on one output."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from igsm.checking.answers import final_answer
+from igsm.checking.markers import without_markers
 from igsm.checking.output import Output, read_output
 from igsm.checking.paper import passes_released_checker
 from igsm.checking.plan import first_wrong_step
-from igsm.checking.problem import ParsedProblem, parse_problem
+from igsm.checking.problem import ParsedProblem, ambiguous, readings_of
+from igsm.checking.readings import Names
 from igsm.checking.strict import StrictReader, is_retry, read_head
 from igsm.checking.verdict import Fault, Mistake, Verdict
 from igsm.errors import UserError
 
 
-def check(record: Mapping[str, Any], output: str) -> Verdict:
+def check(record: Mapping[str, Any], output: str, names: Names | None = None) -> Verdict:
     """Grades any text as a solution to the record's problem.
 
-    Raises `UserError` if the record is malformed, and never because of what `output` says.
+    Raises `UserError` if the record is malformed, or has no `layers` and the verdict depends on
+    them. With no `layers`, the categories are those of `names`, or else the paper's.
     """
-    problem = parse_problem(record)
-    cut_off = record.get("cut_off")
-    if cut_off not in (None, True, False):
-        raise UserError("`cut_off` must be true or false")
     if not isinstance(output, str):
         raise UserError("the output to grade must be text")
+    readings = readings_of(record, names, output)
+    cut_off, reference = record.get("cut_off"), record.get("solution")
+    if cut_off not in (None, True, False):
+        raise UserError("`cut_off` must be true or false")
+    if len(readings) > 1 and isinstance(reference, str):
+        readings = [each for each in readings if grade(each, reference).correct] or readings
+    verdicts = [grade(each, output, bool(cut_off)) for each in readings]
+    # Where the record's answer holds in all readings, working that is right in one settles it.
+    is_settled = all(each.answer == record.get("answer") for each in readings)
+    if (
+        len({(x.correct, x.correct_by_paper, x.answer_correct) for x in verdicts}) > 1
+        and not is_settled
+    ):
+        raise ambiguous(readings)
+    return max(verdicts, key=lambda x: (x.correct, x.correct_by_paper, len(x.steps)))
 
+
+def grade(problem: ParsedProblem, output: str, cut_off: bool = False) -> Verdict:
+    output = without_markers(output, problem)
     written = read_output(output, problem.parameters)
     if problem.is_plan:
-        return _check_plan(problem, written, bool(cut_off))
+        return _check_plan(problem, written, cut_off)
+    stated = None if cut_off else final_answer(output, problem)
+    answer_correct = stated == problem.answer
     sentences = written.sentences
     reader = StrictReader(problem)
     # A sentence that the context cut short is not the model's mistake.
@@ -35,7 +55,10 @@ def check(record: Mapping[str, Any], output: str) -> Verdict:
     if fault is None and cut_off:
         fault = (Mistake.CUT_OFF, len(finished))
     answer_is_right = all(answer == str(problem.answer) for answer in written.answers)
+    answer_is_right &= answer_correct or not written.answers
     fault = fault or _fault_in_ending(steps, problem.question, len(sentences), answer_is_right)
+    if fault and fault[0] == Mistake.WRONG_ANSWER and answer_correct:
+        fault = (Mistake.MALFORMED, fault[1])
 
     names = tuple(name for index, name in steps.items() if fault is None or index < fault[1])
     unnecessary = tuple(name for name in dict.fromkeys(names) if name not in problem.needed)
@@ -48,6 +71,8 @@ def check(record: Mapping[str, Any], output: str) -> Verdict:
             unnecessary_operations=reader.unnecessary_operations,
             steps=names,
             unnecessary=unnecessary,
+            answer_correct=True,
+            final_answer=problem.answer,
         )
     mistake, index = fault
     return Verdict(
@@ -61,6 +86,8 @@ def check(record: Mapping[str, Any], output: str) -> Verdict:
         parameter=read_head(sentences[index])[0] if index < len(sentences) else None,
         steps=names,
         unnecessary=unnecessary,
+        answer_correct=answer_correct,
+        final_answer=stated,
     )
 
 
@@ -73,7 +100,7 @@ def _check_plan(problem: ParsedProblem, written: Output, cut_off: bool) -> Verdi
         return first_wrong_step(steps, problem, strict) or ending
 
     if (fault := first_fault(strict=True)) is None:
-        return Verdict(True, True, 0, 0, steps=tuple(steps))
+        return Verdict(True, True, 0, 0, steps=tuple(steps), answer_correct=True)
     mistake, index = fault
     return Verdict(
         correct=False,

@@ -1,12 +1,19 @@
 """A problem's parameters, their formulas and their values, worked out from its text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise, permutations
 from typing import Any
 
-from igsm.checking.statements import Statement, asks_for_plan, read_question, read_statements
+from igsm.checking.readings import Layers, Names, possible_layers
+from igsm.checking.statements import (
+    Statement,
+    asks_for_plan,
+    owner_and_owned,
+    read_question,
+    read_statements,
+)
 from igsm.checking.text import MAX_DIGITS, excerpt, tidy
 from igsm.errors import UserError
 
@@ -73,14 +80,67 @@ class ParsedProblem:
         return sum(self.parameters[name].operations for name in self.needed)
 
 
-def parse_problem(record: Mapping[str, Any]) -> ParsedProblem:
-    """Reads `problem`, `question`, `layers` and, if present, `modulus`. Raises `UserError`."""
+def parse_problem(record: Mapping[str, Any], names: Names | None = None) -> ParsedProblem:
+    """Reads `problem`, `question` and, if present, `layers` and `modulus`. Raises `UserError`.
+
+    With no `layers`, the categories are those of `names`, or else the paper's.
+    """
+    first, *others = readings_of(record, names)
+    if any((x.answer, x.needed) != (first.answer, first.needed) for x in others):
+        raise ambiguous([first, *others])
+    return first
+
+
+def readings_of(
+    record: Mapping[str, Any], names: Names | None, output: str = ""
+) -> list[ParsedProblem]:
+    """One, unless the record has no `layers`, and it or the `output` names a category.
+
+    Those that give the record's own `answer` rule out the others.
+    """
     if not isinstance(record, Mapping):
-        raise UserError("a record is a JSON object, with `problem`, `question` and `layers`")
+        raise UserError("a record is a JSON object, with `problem` and `question`")
     problem, asked = _text(record, "problem"), _text(record, "question")
     statements, question = read_statements(problem, asked), read_question(asked)
-    layers = _top_first(_layers(record), {statement.name for statement in statements})
-    modulus = _modulus(record)
+    is_plan, modulus = asks_for_plan(asked), _modulus(record)
+    if given := _layers(record):
+        choices = [_top_first(given, {statement.name for statement in statements})]
+    else:
+        choices = possible_layers(
+            statements, question, None if is_plan else owner_and_owned(asked), names
+        )
+        text = f"{problem} {question} {output}"
+        # Readings differ only in the items, and in the layers of the categories that occur.
+        distinct: dict[str, Layers] = {}
+        for each in choices:
+            distinct.setdefault(repr([(f"'s {x}" in text and x, each[x]) for x in each]), each)
+        choices = list(distinct.values())
+    found, errors = [], []
+    for layers in choices:
+        try:
+            found.append(_parsed(layers, statements, question, modulus, is_plan))
+        except UserError as error:
+            errors.append(error)
+    if not found:
+        raise errors[0]
+    return [each for each in found if each.answer == record.get("answer")] or found
+
+
+def ambiguous(readings: Sequence[ParsedProblem]) -> UserError:
+    ways = " or ".join(dict.fromkeys(" > ".join(each.layers) for each in readings[:4]))
+    return UserError(
+        f"the problem is ambiguous: its layers may be {ways}, and that changes the result; give "
+        "the record its `layers`, or list the items in a names file"
+    )
+
+
+def _parsed(
+    layers: dict[str, list[str]],
+    statements: list[Statement],
+    question: str,
+    modulus: int,
+    is_plan: bool,
+) -> ParsedProblem:
     parameters = _parameters(layers, statements, modulus)
     if question not in parameters:
         raise UserError(f"the question asks for {excerpt(question)}, which `layers` lacks")
@@ -88,9 +148,7 @@ def parse_problem(record: Mapping[str, Any]) -> ParsedProblem:
     _evaluate([question], parameters, modulus, values)
     needed = frozenset(values)
     _evaluate(parameters, parameters, modulus, values)
-    return ParsedProblem(
-        layers, modulus, parameters, values, question, needed, asks_for_plan(asked)
-    )
+    return ParsedProblem(layers, modulus, parameters, values, question, needed, is_plan)
 
 
 def _text(record: Mapping[str, Any], key: str) -> str:
@@ -104,6 +162,8 @@ def _modulus(record: Mapping[str, Any]) -> int:
     modulus = record.get("modulus")
     if modulus is None:
         return DEFAULT_MODULUS
+    if isinstance(modulus, float) and modulus.is_integer():  # as from a column with gaps
+        modulus = int(modulus)
     if not isinstance(modulus, int) or not 2 <= modulus <= 10**MAX_DIGITS:
         raise UserError(f"`modulus` must be an integer from 2 to 10^{MAX_DIGITS}")
     return modulus
@@ -111,8 +171,12 @@ def _modulus(record: Mapping[str, Any]) -> int:
 
 def _layers(record: Mapping[str, Any]) -> dict[str, list[str]]:
     given = record.get("layers")
+    if isinstance(given, Mapping):  # Arrow gives each record the categories of all
+        given = {category: items for category, items in given.items() if items is not None}
+    if given is None or given == {}:
+        return {}
     if not isinstance(given, Mapping) or len(given) < 2:
-        raise UserError("the record needs `layers`: two or more {category: [items]}, top first")
+        raise UserError("`layers` must be two or more {category: [items]}, top first")
     layers = {}
     for category, items in given.items():
         if not isinstance(items, list | tuple):

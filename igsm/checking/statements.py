@@ -74,9 +74,13 @@ def read_question(question: str) -> str:
     """The name of the parameter that is asked for."""
     if asked := _PLAN_QUESTION.fullmatch(tidy(question)):
         return asked[1]
+    return "'s ".join(owner_and_owned(question))
+
+
+def owner_and_owned(question: str) -> tuple[str, str]:
     owned, _, owner = tidy(question).partition(" does ")
     if not (owned.startswith("How many ") and owner.endswith(" have?")):
         raise UserError(
             f"cannot read the question {excerpt(question)}; write 'How many B does A have?'"
         )
-    return f"{owner.removesuffix(' have?')}'s {owned.removeprefix('How many ')}"
+    return owner.removesuffix(" have?"), owned.removeprefix("How many ")

@@ -47,6 +47,9 @@ class Verdict:
     # The parameter of each right step before the first mistake; twice, if defined twice.
     steps: tuple[str, ...] = ()
     unnecessary: tuple[str, ...] = ()  # those that the question does not need, once each
+    # Whatever the form of the working. A plan has no answer but itself.
+    answer_correct: bool = False
+    final_answer: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,12 +11,24 @@ import numpy as np
 
 from igsm.cli.main import Parser
 from igsm.cli.problem_flags import add_problem_flags, problem_set
+from igsm.cli.record_files import PARQUET, compressing, content_suffix, write_parquet
 from igsm.compilation import cache_compilations
 from igsm.data import generate, generate_tokens
 from igsm.data.prompts import with_prompts
 from igsm.data.text.sentences import longest_problem
+from igsm.data.text.wording import categories
 from igsm.errors import UserError
 from igsm.runs import files
+
+
+@contextlib.contextmanager
+def _output(path: Path | None) -> Iterator[BinaryIO]:
+    if path is None:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    with files.output(path) as file, compressing(file, path) as inner:
+        yield inner
 
 
 def _write_array(file: BinaryIO, shape: tuple[int, int], blocks: Iterable[np.ndarray]) -> None:
@@ -33,10 +45,13 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--start", type=int, default=0, help="the first problem's index")
     parser.add_argument("--labels", action="store_true", help="add the probes' labels")
     parser.add_argument("--shots", type=int, help="add a prompt with this many solved examples")
-    parser.add_argument("--out", type=Path, help="JSON lines, or token ids if it ends in .npy")
+    parser.add_argument(
+        "--out", type=Path, help=".jsonl, .jsonl.gz, .parquet, or .npy for token ids"
+    )
     flags = parser.parse_args(argv)
     problems = problem_set(flags)
-    as_tokens = flags.out is not None and flags.out.suffix.lower() == ".npy"
+    suffix = content_suffix(flags.out) if flags.out and flags.out.name else ""
+    as_tokens = suffix == ".npy"
     if as_tokens and (flags.labels or flags.shots is not None):
         raise UserError(
             "a .npy file holds only tokens: write --labels and --shots to a .jsonl file"
@@ -46,9 +61,7 @@ def main(argv: Sequence[str]) -> int:
 
     cache_compilations()
     which = {"seed": flags.seed, "start": flags.start}
-    with (
-        files.output(flags.out) if flags.out else contextlib.nullcontext(sys.stdout.buffer) as file
-    ):
+    with _output(flags.out) as file:
         if as_tokens:
             shape = (flags.count, longest_problem(problems))
             _write_array(file, shape, generate_tokens(problems, flags.count, **which))
@@ -56,6 +69,8 @@ def main(argv: Sequence[str]) -> int:
             records = generate(problems, flags.count, labels=flags.labels, **which)
             if flags.shots is not None:
                 records = with_prompts(records, problems, flags.shots, flags.seed)
-            file.writelines(json.dumps(record).encode() + b"\n" for record in records)
-        file.flush()
+            if suffix in PARQUET:
+                write_parquet(file, records, [name for name, _ in categories(problems.world)])
+            else:
+                file.writelines(json.dumps(record).encode() + b"\n" for record in records)
     return 0

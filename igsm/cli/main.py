@@ -29,7 +29,8 @@ COMMANDS = {
     "baselines": "print the probes' majority guesses",
 }
 
-_EXTRA_PACKAGES = ("huggingface_hub", "safetensors", "tokenizers")
+_EXTRAS = dict.fromkeys(("huggingface_hub", "safetensors", "tokenizers"), "hf")
+_EXTRAS["pyarrow"] = "parquet"
 
 
 class Parser(argparse.ArgumentParser):
@@ -58,8 +59,8 @@ def _dispatch(argv: Sequence[str]) -> int:
     try:
         return importlib.import_module(f"igsm.cli.{argv[0]}").main(argv[1:])
     except ModuleNotFoundError as error:
-        if error.name in _EXTRA_PACKAGES:
-            raise UserError(f'this needs {error.name}: run pip install ".[hf]"') from None
+        if extra := _EXTRAS.get(str(error.name)):
+            raise UserError(f'this needs {error.name}: run pip install ".[{extra}]"') from None
         raise
 
 

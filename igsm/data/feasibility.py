@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from igsm.data.forks import require_own_jax
 from igsm.data.graphs.problems import Problems, draw_problems, find_cores
 from igsm.data.settings import ProblemSet
 from igsm.data.source import Capacity, Source
@@ -13,6 +14,7 @@ _TRIAL_ROUNDS = 1000
 
 
 def draw_chunk(source: Source, indices: np.ndarray) -> Problems:
+    require_own_jax()
     problems = draw_problems(source, indices)
     if not np.all(problems.found):
         raise RuntimeError("the generator ran out of attempts; raise max_ip or lower op")
@@ -25,9 +27,10 @@ def check_feasible(problems: ProblemSet, capacity: Capacity | None = None) -> No
 
     Whether an `op` can be reached has no closed form, so this tries to draw some of each.
     """
+    require_own_jax()
     source = Source.create(problems, seed=0, stream="reach", capacity=capacity)
     lanes = np.arange(CHUNK, dtype=np.int32)
-    ops = problems.max_op - lanes % (1 if problems.exact_op else problems.max_op)
+    ops = np.resize(1 + np.flatnonzero(problems.op_shares)[::-1], CHUNK).astype(np.int32)
     trial = find_cores(source, lanes.astype(np.uint32), 0 * lanes, ops, np.int32(_TRIAL_ROUNDS))
     found = np.asarray(trial[-1])
     for op in np.unique(ops):

@@ -10,6 +10,7 @@ from igsm.data.source import Capacity
 from igsm.errors import UserError
 
 MAX_SHOTS = 64
+_SPARE_SHOTS = 256
 _RULES = """\
 Solve the last problem below. All arithmetic is modulo {modulus}.
 
@@ -35,14 +36,34 @@ def _posed(record: Record) -> str:
 def with_prompts(
     records: Iterable[Record], problems: ProblemSet, shots: int, seed: int
 ) -> Iterator[Record]:
-    """Adds a `prompt` to each record. All share the same examples, from the training split."""
+    """Adds a `prompt` to each record. All share the same examples, from the training split.
+
+    In a small world an example can have the record's own sentences. It is then replaced.
+    """
     if not 0 <= shots <= MAX_SHOTS:
         raise UserError(f"--shots must be from 0 to {MAX_SHOTS}, not {shots}")
     if problems.world.tokens == "plan":
         raise UserError("--shots teaches whole solutions, so it cannot go with --tokens plan")
     training = dataclasses.replace(problems, split="train", retry_rate=0.0)
-    drawn = chunks(training, shots, seed, stream="shots", capacity=Capacity.covering(problems))
-    examples = itertools.chain.from_iterable(records_of(problems.world, chunk) for chunk in drawn)
-    opening = [_RULES.format(modulus=problems.world.modulus)]
-    opening += [f"{_posed(each)} {each['solution']}\nAnswer: {each['answer']}" for each in examples]
-    return (record | {"prompt": "\n\n".join([*opening, _posed(record)])} for record in records)
+    training = dataclasses.replace(training, answer_only=False)
+    count, capacity = shots and shots + _SPARE_SHOTS, Capacity.covering(problems)
+    drawn = chunks(training, count, seed, stream="shots", capacity=capacity)
+    examples = [
+        (_sentences(each), f"{_posed(each)} {each['solution']}\nAnswer: {each['answer']}")
+        for chunk in drawn
+        for each in records_of(problems.world, chunk)
+    ]
+
+    def with_prompt(record: Record) -> Record:
+        own = _sentences(record)
+        shown = list(itertools.islice((text for its, text in examples if its != own), shots))
+        if len(shown) < shots:
+            raise UserError(f"this world has too few different problems for --shots {shots}")
+        rules = _RULES.format(modulus=problems.world.modulus)
+        return record | {"prompt": "\n\n".join([rules, *shown, _posed(record)])}
+
+    return map(with_prompt, records)
+
+
+def _sentences(record: Record) -> frozenset[str]:
+    return frozenset(record["problem"].removesuffix(".").split(". "))

@@ -14,11 +14,12 @@ from igsm.data.settings import ProblemSet, Style, World
 from igsm.data.source import MAX_INDEX, Capacity, Source
 from igsm.data.text.sentences import longest_problem, tokens_of
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import Phrase, categories
+from igsm.data.text.wording import categories
 from igsm.errors import UserError
+from igsm.language.phrases import Phrase
 
 Record = dict[str, Any]
-_PARTS = re.compile(r"<problem>(.*?) (How many [^?]+\?)(.*)<solution> (.+)<answer> (\d+)<end>")
+_PARTS = re.compile(r"<problem>(.*?) (How many [^?]+\?)(.*)<solution> ?(.*)<answer> (\d+)<end>")
 _PLAN_PARTS = re.compile(r" (.+) (What does [^?]+\?) (.+)<end>")
 
 

@@ -1,10 +1,12 @@
 """What defines a distribution of problems, and the limits on it."""
 
 import dataclasses
+import os
 from typing import NamedTuple
 
 from igsm.errors import UserError
-from igsm.requirements import require_among, require_within
+from igsm.language.lexicon import GROUP_SIZE, read_lexicon
+from igsm.requirements import require_among, require_at_least, require_within
 
 # Rises whenever any (settings, seed, index) gives other tokens than before.
 DATA_VERSION = 2
@@ -13,7 +15,6 @@ MAX_OP = 52  # each operation takes a letter
 MAX_IP = 48
 MAX_MODULUS = 100
 MAX_QUESTIONS = 32
-GROUP_SIZE = 20
 BUCKETS = 23
 TOKENS = ("gpt2", "word", "name", "parameter", "terse", "direct", "plan")
 SPLITS = {"train": range(16), "test": range(16, BUCKETS), "all": range(BUCKETS)}
@@ -31,6 +32,10 @@ class World:
     tokens: str = "gpt2"
     # JSON with other `names` and their `gpt2` tokens, in the form of the package's two tables.
     lexicon: str = dataclasses.field(default="", repr=False)
+
+    def with_names(self, path: str | os.PathLike) -> "World":
+        """This world, with the categories and items of a names file."""
+        return dataclasses.replace(self, lexicon=read_lexicon(path, self.tokens == "gpt2"))
 
     @property
     def whole_parameters(self) -> bool:
@@ -77,6 +82,9 @@ class ProblemSet:
     retry_weak: bool = False
     uniform_op: bool = False  # every op up to max_op is as likely; the paper favours the low ones
     world: World = World()
+    min_op: int = 1  # lower ones are left out, and the others keep their proportions
+    op_weights: tuple[float, ...] = ()  # of op 1 to max_op, in place of the paper's
+    answer_only: bool = False  # the solution is left out, and the answer follows at once
 
     def __post_init__(self) -> None:
         require_within("op", self.max_op, 1, MAX_OP, ", since there are 52 letters")
@@ -90,13 +98,48 @@ class ProblemSet:
                 "a plan follows its question at once and takes no step back, so the plan tokens "
                 "need the format pq and a retry rate of 0"
             )
+        if self.answer_only and (self.world.tokens == "plan" or self.retry_rate):
+            raise UserError(
+                "answer_only leaves the solution out, so it rules out plans and retries"
+            )
+        self._check_difficulty()
         if self.max_op > _most_operations(self.max_ip):
             raise self.out_of_reach(self.max_op)
 
+    def _check_difficulty(self) -> None:
+        require_within("min_op", self.min_op, 1, self.max_op, ", which is max_op")
+        object.__setattr__(self, "op_weights", tuple(self.op_weights))
+        if not self.op_weights:
+            return
+        require_at_least(vars(self), {"op_weights": 0})
+        if len(self.op_weights) != self.max_op or not any(self.op_weights[self.min_op - 1 :]):
+            raise UserError(
+                f"op_weights must be {self.max_op} numbers, for op 1 to max_op, with one above 0 "
+                "from min_op on"
+            )
+        if self.exact_op or self.uniform_op:
+            raise UserError("op_weights cannot go with exact_op or uniform_op; choose one")
+
+    @property
+    def is_reweighted(self) -> bool:
+        return not self.exact_op and (self.min_op > 1 or bool(self.op_weights))
+
+    @property
+    def op_shares(self) -> list[float]:
+        """How often each op from 1 to `max_op` is drawn."""
+        ops, most = range(1, self.max_op + 1), self.max_op
+        # The paper takes the smaller of two draws.
+        weights = self.op_weights or [1 if self.uniform_op else 2 * (most - op) + 1 for op in ops]
+        least = most if self.exact_op else self.min_op
+        kept = [weight * (op >= least) for op, weight in zip(ops, weights, strict=True)]
+        return [weight / sum(kept) for weight in kept]
+
     @property
     def name(self) -> str:
-        """As in result lines: `op<=15`, `op=23`, `reask op=20`."""
-        return f"{'reask ' * self.reask}op{'=' if self.exact_op else '<='}{self.max_op}"
+        """As in result lines: `op<=15`, `op=23`, `reask op=20`, `weighted 5<=op<=15`."""
+        least = f"{self.min_op}<=" if self.min_op > 1 and not self.exact_op else ""
+        kind = "reask " * self.reask + "weighted " * bool(self.op_weights)
+        return f"{kind}{least}op{'=' if self.exact_op else '<='}{self.max_op}"
 
     @property
     def longest_solution(self) -> int:
@@ -115,7 +158,8 @@ class Style(NamedTuple):
 
     world: World
     format: str
+    answer_only: bool = False
 
     @staticmethod
     def of(problems: ProblemSet) -> "Style":
-        return Style(problems.world, problems.format)
+        return Style(problems.world, problems.format, problems.answer_only)

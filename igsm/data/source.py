@@ -10,8 +10,10 @@ import numpy as np
 from scipy import special, stats
 
 from igsm.data.integers.draws import Key
-from igsm.data.settings import GROUP_SIZE, MAX_OP, SPLITS, ProblemSet, Style
+from igsm.data.settings import MAX_OP, SPLITS, ProblemSet, Style, World
+from igsm.data.text.wording import grouped_names
 from igsm.errors import UserError
+from igsm.language.lexicon import MOST_GROUPS
 
 MAX_INDEX = 2**32
 _NEGLIGIBLE = 2.0**-40
@@ -54,6 +56,19 @@ def _size_thresholds(max_ip: int) -> np.ndarray:
     return np.minimum(shares.cumsum(1)[:, :2].T * 2**24, 2**24 - 1).astype(np.uint32) << 8
 
 
+def _op_thresholds(problems: ProblemSet) -> np.ndarray:
+    shares = np.pad(problems.op_shares, (0, MAX_OP - problems.max_op))
+    return np.round(shares.cumsum() * 2**31).astype(np.uint32)
+
+
+def _group_sizes(world: World) -> np.ndarray:
+    sizes = np.zeros((16, MOST_GROUPS), np.int32)
+    listed = (groups for hierarchy in grouped_names(world) for groups in hierarchy.values())
+    for category, groups in enumerate(listed):
+        sizes[category, : len(groups)] = list(map(len, groups))
+    return sizes
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Source:
@@ -66,6 +81,9 @@ class Source:
     max_ip: Any
     exact_op: Any
     uniform_op: Any
+    min_op: Any
+    is_reweighted: Any
+    op_thresholds: Any  # where 31 random bits turn from meaning one op to the next
     buckets: Any  # a bit for each bucket of the split
     size_thresholds: Any
     reask: Any
@@ -73,8 +91,8 @@ class Source:
     retry_weak: Any
     modulus: Any
     hierarchies: Any
-    groups: Any
-    group_size: Any
+    groups: Any  # how many each of the 16 categories has
+    group_sizes: Any  # [16 x MOST_GROUPS]
     ordered_letters: Any
     ordered_names: Any
 
@@ -87,8 +105,12 @@ class Source:
             raise UserError(f"a seed must be a whole number from 0 up, not {seed!r}")
         # Format, variants and world stay out of the key: they dress up the same problems.
         named = f"{seed} {stream} {problems.split} {problems.max_op} {problems.max_ip}"
-        digest = hashlib.sha256(f"{named} {problems.exact_op:d}".encode()).digest()
-        world = problems.world
+        named += (
+            f" {problems.exact_op:d}"
+            + f" {problems.min_op} {[*map(float, problems.op_weights)]}" * problems.is_reweighted
+        )
+        digest = hashlib.sha256(named.encode()).digest()
+        world, sizes = problems.world, _group_sizes(problems.world)
         return Source(
             capacity=capacity or Capacity.covering(problems),
             style=Style.of(problems),
@@ -97,15 +119,18 @@ class Source:
             max_ip=np.int32(problems.max_ip),
             exact_op=np.bool_(problems.exact_op),
             uniform_op=np.bool_(problems.uniform_op),
+            min_op=np.int32(np.flatnonzero(problems.op_shares)[0] + 1),
+            is_reweighted=np.bool_(problems.is_reweighted),
+            op_thresholds=_op_thresholds(problems),
             buckets=np.int32(sum(1 << bucket for bucket in SPLITS[problems.split])),
             size_thresholds=_size_thresholds(problems.max_ip),
             reask=np.bool_(problems.reask),
             retry_threshold=np.uint32(problems.retry_rate * 2**32),
             retry_weak=np.bool_(problems.retry_weak),
             modulus=np.int32(world.modulus),
-            hierarchies=np.int32(world.hierarchies),
-            groups=np.int32(max(1, world.category_size // GROUP_SIZE)),
-            group_size=np.int32(min(world.category_size, GROUP_SIZE)),
+            hierarchies=np.int32(len(grouped_names(world))),
+            groups=np.count_nonzero(sizes, axis=1).astype(np.int32),
+            group_sizes=sizes.ravel(),
             ordered_letters=np.bool_(world.ordered_letters),
             ordered_names=np.bool_(world.ordered_names),
         )

@@ -25,7 +25,10 @@ def monitor(config: ConfigDict, mesh: Mesh, rows: int) -> Callable[[Transformer]
     def measure(model: Transformer) -> dict[str, float]:
         drawn = draw(config, plain_set(config), count, stream="monitor")
         solved = solver(config, model, mesh, Decoder(), rows).solve_chunks(drawn)
-        right = sum(each.verdict.correct for _, solutions in solved for each in solutions)
-        return {"accuracy": right / count}
+        verdicts = [each.verdict for _, solutions in solved for each in solutions]
+        shares = {"accuracy": sum(x.correct for x in verdicts) / count}
+        if config.data.answer_only:
+            shares["answer_accuracy"] = sum(x.answer_correct for x in verdicts) / count
+        return shares
 
     return measure

@@ -15,8 +15,9 @@ from igsm.runs.settings import problem_set, require_positions
 
 
 def plain_set(config: ConfigDict, split: str = "train") -> ProblemSet:
-    """The run's training distribution, without reask or retries."""
-    return dataclasses.replace(problem_set(config), split=split, reask=False, retry_rate=0.0)
+    """The run's training distribution, with whole solutions, and without reask or retries."""
+    plain = {"reask": False, "retry_rate": 0.0, "answer_only": False}
+    return dataclasses.replace(problem_set(config), split=split, **plain)  # type: ignore[arg-type]
 
 
 def exact_sets(
@@ -24,7 +25,8 @@ def exact_sets(
 ) -> list[ProblemSet]:
     def exact(op: int, split: str) -> ProblemSet:
         max_ip = (op > config.data.max_op and config.eval.max_ip) or config.data.max_ip
-        sized = dataclasses.replace(plain_set(config, split), max_op=op, max_ip=max_ip)
+        unweighted = dataclasses.replace(plain_set(config, split), min_op=1, op_weights=())
+        sized = dataclasses.replace(unweighted, max_op=op, max_ip=max_ip)
         return dataclasses.replace(sized, exact_op=True, uniform_op=False, reask=reask)
 
     return [exact(op, split) for split in splits for op in sorted(set(ops))]

@@ -17,8 +17,8 @@ from igsm.data.feasibility import CHUNK
 from igsm.data.integers.concatenation import MAX_LENGTH
 from igsm.data.records import Chunk, Record, records_of
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import Phrase
 from igsm.evaluation.decoding import Decoder, Texts, decode
+from igsm.language.phrases import Phrase
 from igsm.runs.mesh import batch_sharding, place
 from models import Transformer
 
@@ -42,6 +42,7 @@ class Solver:
     rows_per_device: int
     decoder: Decoder = Decoder()  # noqa: RUF009 - frozen
     seed: int = 0
+    draw: int = 0  # which of a problem's samples
 
     def together(self, chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
         """The chunks in groups that are large enough to keep all devices busy."""
@@ -75,6 +76,7 @@ class Solver:
     ) -> Iterator[np.ndarray]:
         """Each prompt, with up to `most` tokens that the model writes after it."""
         size, end = self.rows_per_device * self.mesh.size, vocabulary(self.world).end
+        stream = f"{self.seed}/{self.draw}" if self.draw else str(self.seed)
         for start in range(0, len(prompts), size):
             batch = prompts[start : start + size]
             texts, lengths = np.zeros((size, self.context), np.int32), np.zeros(size, np.int32)
@@ -83,7 +85,7 @@ class Solver:
                 fitting = prompt[: self.context].astype("<i4")
                 texts[row, : len(fitting)], lengths[row] = fitting, len(fitting)
                 # Samples follow the problem, not its place in a batch.
-                digest = hashlib.sha256(str(self.seed).encode() + fitting.tobytes()).digest()
+                digest = hashlib.sha256(stream.encode() + fitting.tobytes()).digest()
                 seeds[row] = np.frombuffer(digest[:8], "<u4")
             texts, lengths, seeds = place((texts, lengths, seeds), batch_sharding(self.mesh))
             written = decode(

@@ -8,9 +8,9 @@ import safetensors.numpy
 from etils import epath
 
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import Phrase
 from igsm.errors import UserError
 from igsm.export.tokenizer import make_tokenizer
+from igsm.language.phrases import Phrase
 from igsm.runs import files
 from igsm.runs.locks import LOCK, locked
 from igsm.runs.mesh import make_mesh

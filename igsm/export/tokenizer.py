@@ -6,7 +6,8 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 
 from igsm.data.settings import World
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import Phrase
+from igsm.data.text.wording import questions
+from igsm.language.phrases import Phrase
 
 
 def make_tokenizer(world: World) -> Tokenizer:
@@ -44,9 +45,8 @@ def _rewrites(world: World) -> list[normalizers.Normalizer]:
     words, rules = vocabulary(world), list[normalizers.Normalizer]()
     if world.whole_parameters:
         for token in words.tokens:
-            owner, is_parameter, owned = token.partition(Phrase.POSSESSIVE)
-            if is_parameter:
-                asked = f"{Phrase.HOW_MANY}{owned}{Phrase.DOES}{owner}{Phrase.HAVE}"
+            if token in questions(world):
+                asked = f"{Phrase.HOW_MANY}{questions(world)[token]}{Phrase.HAVE}"
                 rules.append(normalizers.Replace(asked, f"{Phrase.HOW_MANY}{token}{Phrase.HAVE}"))
     if implied := [unit for unit, ids in words.unit_ids.items() if not ids]:
         if world.tokens == "direct":  # no rule can rewrite a solution, so let its text be an error

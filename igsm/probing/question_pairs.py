@@ -11,7 +11,8 @@ from igsm.data import ProblemSet, World
 from igsm.data.graphs.labels import Facts
 from igsm.data.records import Record, slot_names
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import Phrase, as_prompt, as_question
+from igsm.data.text.wording import as_prompt, as_question
+from igsm.language.phrases import Phrase
 from igsm.probing.prompt_pairs import Offer, PromptPair, find_pairs
 
 

@@ -15,7 +15,7 @@ from igsm.data.settings import Style, World
 from igsm.data.text.phrasebook import piece
 from igsm.data.text.sentences import longest_mention, mention
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import Phrase
+from igsm.language.phrases import Phrase
 from igsm.probing.queries import Labelled
 
 ROW_UNIT = 64  # tokens

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from igsm.evaluation.sets import plain_set
 from igsm.report.models import SHAPE_KEYS, Model, Shape
 from igsm.runs.config import flatten, matters
 from igsm.runs.hashes import fingerprint
 from igsm.runs.results import Line, where
+from igsm.tasks.accuracy import ANSWERS
 from igsm.tasks.heights import BY_HEIGHT, WHEN_TALL
 
-VERDICTS = ("accuracy", "accuracy by paper", BY_HEIGHT, WHEN_TALL)
+VERDICTS = ("accuracy", "accuracy by paper", ANSWERS, BY_HEIGHT, WHEN_TALL)
 RATE_KEYS = ("train.learning_rate", "train.adam_learning_rate")
 BY_SHAPE = "by shape"
 SAME_SIZE = 1.15  # the paper's shapes of one size differ by up to 13%
@@ -121,7 +123,9 @@ class SplitScores:
     def focus(self) -> list[str]:
         """Chosen without a look at the results: as in training, its longest, the longest of all."""
         most = self.group.config.data.max_op
-        names = dict.fromkeys([f"op<={most}", f"op={most}", *list(self.ops)[-1:]])
+        names = dict.fromkeys(
+            [plain_set(self.group.config).name, f"op={most}", *list(self.ops)[-1:]]
+        )
         return [name for name in names if name in self.sets] or self.sets[:1]
 
 

@@ -23,7 +23,7 @@ COLUMNS = (
     *("parameters", "distance", "solutions", "positions", "head", "against", "index"),
     *("value", "n", "low", "high", "seeds_low", "seeds_high"),
     *("untrained", "majority", "chance", "computable", "positive", "negative", "paper"),
-    *("settings", "compared", "text", "depth", "height", "gain"),
+    *("settings", "compared", "text", "depth", "height", "gain", "k"),
 )
 
 

@@ -9,7 +9,9 @@ from igsm.runs.config import flatten
 
 _ANY_COUNT, _FLOAT32 = 2**63 - 1, 3e38
 _MOST = {
-    **dict.fromkeys(("model.layers", "sweep.layers", "eval.beams", "probe.max_distance"), 2**12),
+    **dict.fromkeys(
+        ("model.layers", "sweep.layers", "eval.beams", "eval.samples", "probe.max_distance"), 2**12
+    ),
     **dict.fromkeys(("model.heads", "model.kv_heads", "model.head_dim", "probe.rank"), 2**14),
     **dict.fromkeys(("data.context", "probe.samples_per_problem"), 2**15),
     **dict.fromkeys(("model.mlp_dim", "model.max_positions", "train.batch_size"), 2**22),

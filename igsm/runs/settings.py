@@ -7,7 +7,7 @@ from igsm.data.settings import MAX_QUESTIONS
 from igsm.data.text.vocabulary import vocabulary
 from igsm.errors import UserError
 from igsm.requirements import require_among, require_at_least
-from igsm.runs import user_block
+from igsm.runs import user_block, user_names
 from igsm.runs.limits import require_limits
 from models import ModelConfig
 from models.config import RotaryStretch
@@ -66,7 +66,7 @@ def problem_set(config: ConfigDict) -> ProblemSet:
         ordered_letters=data.ordered_letters,
         ordered_names=data.ordered_names,
         tokens=data.tokens,
-        lexicon=config.code.lexicon,
+        lexicon=user_names.lexicon(config),
     )
     return ProblemSet(
         max_op=data.max_op,
@@ -79,6 +79,9 @@ def problem_set(config: ConfigDict) -> ProblemSet:
         retry_weak=data.retry_weak,
         uniform_op=data.uniform_op,
         world=world,
+        min_op=data.min_op,
+        op_weights=data.op_weights,
+        answer_only=data.answer_only,
     )
 
 

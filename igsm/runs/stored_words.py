@@ -24,9 +24,12 @@ def store(config: ConfigDict, folder: epath.Path) -> None:
 def restored(config: ConfigDict, folder: epath.Path) -> ConfigDict:
     """A run's config, with its own lexicon if that is not the one in the package."""
     stored = _read(folder)
-    if not stored or stored["lexicon"] == lexicon_of(problem_set(config).world):
+    if not stored or (
+        not config.data.names and stored["lexicon"] == lexicon_of(problem_set(config).world)
+    ):
         return config
-    return with_overrides(config, {"code.lexicon": json.dumps(stored["lexicon"])})
+    text = json.dumps(stored["lexicon"], separators=(",", ":"))
+    return with_overrides(config, {"code.lexicon": text})
 
 
 def require_same_tokens(config: ConfigDict, folder: epath.Path) -> None:

@@ -15,7 +15,7 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from igsm.errors import UserError
-from igsm.runs import files, models_check  # noqa: F401
+from igsm.runs import files, models_check, user_names  # noqa: F401
 from igsm.runs.config import with_overrides
 from igsm.runs.runtime import on_main
 from igsm.runs.user_code import UserCode
@@ -28,7 +28,8 @@ _PINNED = re.compile(r"(.+\.py):(\w+)@[0-9a-f]{16}")
 
 
 def pinned_everywhere(config: ConfigDict) -> ConfigDict:
-    """All processes must call it, and only the main one needs the file."""
+    """All processes must call it, and only the main one needs the files."""
+    config = user_names.pinned_everywhere(config)
     if not config.model.block or _PINNED.fullmatch(config.model.block):
         return config
     code = UserCode(*on_main(lambda: _code(config)))

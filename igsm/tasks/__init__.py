@@ -5,14 +5,24 @@ from collections.abc import Sequence
 from igsm.errors import UserError
 from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.runs.user_code import UserCode
-from igsm.tasks import accuracy, layers, linear, mistakes, patching, planning, probes, rewiring
+from igsm.tasks import (
+    accuracy,
+    layers,
+    linear,
+    mistakes,
+    passes,
+    patching,
+    planning,
+    probes,
+    rewiring,
+)
 from igsm.tasks.task import Measurement, Task
 
 __all__ = ["EvaluatedModel", "Measurement", "Task"]
 
 BUILT_IN = {
     module.TASK.name: module.TASK
-    for module in (accuracy, planning, linear, probes, layers, mistakes, patching, rewiring)
+    for module in (accuracy, planning, linear, probes, layers, mistakes, patching, rewiring, passes)
 }
 
 

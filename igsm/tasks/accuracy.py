@@ -23,6 +23,8 @@ from igsm.tasks.heights import height_lines, table_by_height
 from igsm.tasks.over_training import curves_over_training
 from igsm.tasks.task import Measurement, Task, Workload
 
+ANSWERS = "answer accuracy"
+
 
 def sets(config: ConfigDict) -> list[ProblemSet]:
     reasked = exact_sets(config, config.eval.reask_ops, config.eval.splits, reask=True)
@@ -56,6 +58,7 @@ def _lines(totals: collections.Counter, count: int, plans: bool) -> list[Line]:
         {"metric": metric, "value": totals[metric] / right if right else None, "n": right}
         for metric in ("unnecessary parameters", "unnecessary operations")
     ]
+    lines += [] if plans else [share(ANSWERS, totals[ANSWERS])]
     return lines + [
         share("mistake", totals["mistake", kind])
         | {"kind": str(kind), "count": totals["mistake", kind]}
@@ -73,6 +76,7 @@ def _measure(evaluated: EvaluatedModel, problems: ProblemSet, decoder: str) -> l
         correct.append(verdict.correct)
         totals["accuracy"] += verdict.correct
         totals["accuracy by paper"] += verdict.correct_by_paper
+        totals[ANSWERS] += verdict.answer_correct
         totals["cut off"] += record["cut_off"]
         totals["unnecessary parameters"] += verdict.unnecessary_parameters or 0
         totals["unnecessary operations"] += verdict.unnecessary_operations or 0
@@ -101,6 +105,7 @@ def _means(lines: Sequence[Line], key: str) -> str:
 
 def _table(lines: Sequence[Line]) -> Table:
     rows, has_paper = [], any("paper" in line for line in lines)
+    has_answers = bool(where(lines, metric=ANSWERS))
     for names, group in grouped(lines, "set", "split", "decoder").items():
         by_metric = {line["metric"]: line for line in group}
         strict, lenient = by_metric["accuracy"], by_metric["accuracy by paper"]
@@ -110,13 +115,14 @@ def _table(lines: Sequence[Line]) -> Table:
             [
                 *(*names, strict["n"], percent(strict["value"]), interval_text(strict)),
                 *(percent(line["value"]) for line in (lenient, by_metric["cut off"])),
+                *[percent(by_metric.get(ANSWERS, {}).get("value"))] * has_answers,
                 _means(extra, "value"),
                 commonest["kind"] if commonest["count"] else "-",
                 *[percent(lenient.get("paper")), _means(extra, "paper")] * has_paper,
             ]
         )
     header = ["set", "split", "decoder", "n", "correct", "95%", "by paper", "cut off"]
-    header += ["extra params/ops", "commonest mistake"]
+    header += ["answer right"] * has_answers + ["extra params/ops", "commonest mistake"]
     header += ["Figure 3", "Figure 4"] * has_paper
     return Table("Accuracy by generation, %", header, rows, 3, then=table_by_height(lines))
 

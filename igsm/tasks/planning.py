@@ -13,12 +13,12 @@ from igsm.data.graphs.labels import Facts, facts_of
 from igsm.data.records import Chunk, records_of, slot_names
 from igsm.data.text.sentences import longest_mention
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import Phrase
 from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import EvaluatedModel, draw
 from igsm.evaluation.intervals import share_line
 from igsm.evaluation.solving import Solver
 from igsm.figures.tables import Table, interval_text, percent
+from igsm.language.phrases import Phrase
 from igsm.runs.results import Line
 from igsm.tasks.task import Task, Workload
 

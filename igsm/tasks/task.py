@@ -59,7 +59,7 @@ class Task:
     version: str = ""  # results of another version are not reused
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[a-z][a-z0-9_-]{0,63}", self.name):
+        if not re.fullmatch(r"[a-z][a-z0-9_-]{0,63}|pass@k", self.name):
             raise UserError(
                 f"a task's name has lower-case letters, digits, _ and -, not {self.name!r}"
             )

@@ -65,7 +65,7 @@ def edited(old, new):
         ({"problem": ""}, "starts with"),
         ({"question": "What is it?"}, "What is it"),
         ({"question": "How many Fox does Zoo have?"}, "Zoo's Fox"),
-        ({"layers": None}, "`layers`"),
+        ({"layers": 3}, "`layers`"),
         ({"layers": {"Park": "Zoo", "Enclosure": []}}, "list of items under 'Park'"),
         ({"layers": {"Park": [3], "Enclosure": []}}, "has 3"),
         (edited("Pond's Eel equals", "Zoo's Eel equals"), "not a pair of items from adjacent"),

@@ -26,6 +26,8 @@ def with_fox(clauses):
 def test_a_right_solution_with_an_unneeded_step():
     verdict = check(RECORD, " ".join([DEN, POND, FOX, EEL, ENCLOSURE, OWL, ANIMAL]))
     assert json.loads(json.dumps(verdict.to_json())) == {
+        "answer_correct": True,
+        "final_answer": 15,
         "correct": True,
         "correct_by_paper": True,
         "unnecessary_parameters": 1,

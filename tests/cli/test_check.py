@@ -1,3 +1,5 @@
+import gzip
+import io
 import json
 import subprocess
 import sys
@@ -5,6 +7,7 @@ import sys
 import pytest
 
 from igsm.cli.main import main
+from igsm.cli.record_files import write_parquet
 from tests.checking.example import RECORD, SOLUTION
 
 RIGHT = json.dumps(RECORD | {"output": SOLUTION}).encode()
@@ -73,3 +76,59 @@ def test_reads_standard_input_without_importing_jax_or_numpy():
     done = subprocess.run([sys.executable, "-c", script], input=RIGHT, capture_output=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["correct"] is True
+
+
+def as_parquet(records):
+    file = io.BytesIO()
+    write_parquet(file, records, ["Zone", *sorted(RECORD["layers"])])
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        gzip.compress(RIGHT + b"\n" + WRONG),
+        json.dumps([json.loads(RIGHT), json.loads(WRONG)], indent=2).encode(),
+        as_parquet([json.loads(RIGHT), json.loads(WRONG)]),
+    ],
+    ids=["gzip", "array", "parquet"],
+)
+def test_other_kinds_of_file(run, content):
+    assert run(content)[:2] == (0, [(1, True), (2, False)])
+    status, _, message = run(content[:-9])
+    assert status == 2 and ("damaged" in message or "JSON array" in message)
+
+
+def test_a_csv_file_is_named(run):
+    assert "is a CSV file" in run(b"id,problem,question,output\n1,a,b,c\n")[2]
+
+
+def test_keys_are_carried_and_summed_up_by_with_pass_at_k(tmp_path, capsys):
+    outputs = {"a": [SOLUTION, "Answer: 15", "", ""], "b": ["", ""]}
+    records = [RECORD | {"output": x, "model": name, "correct": "?"} for name, x in outputs.items()]
+    (tmp_path / "f").write_text("\n".join(map(json.dumps, records)))
+    assert main(["check", str(tmp_path / "f"), "--by", "model"]) == 0
+    out, err = capsys.readouterr()
+    first = json.loads(out.splitlines()[0])
+    assert (first["model"], first["correct"], first["sample"]) == ("a", True, 0)
+    assert "problem" not in first and "answer correct: 2 of 6" in err
+    of_a = err.partition('model="a"')[2].partition('model="b"')[0]
+    assert "pass@2: 50.00% correct, 83.33% by answer" in of_a
+    assert main(["check", str(tmp_path / "f"), "--by", "modle"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("more", "warns"),
+    [
+        ({"answer": 3}, True),
+        ({"solution": SOLUTION.replace("15", "3")}, True),
+        ({"answer": 3, "modulus": 23}, False),
+        ({"answer": "three", "solution": "Let me think."}, False),
+        ({"answer": 15, "solution": SOLUTION}, False),
+    ],
+)
+def test_a_dropped_modulus_gets_one_warning(run, more, warns):
+    record = {key: value for key, value in json.loads(RIGHT).items() if key != "modulus"} | more
+    status, verdicts, messages = run(b"\n".join([json.dumps(record).encode()] * 2))
+    assert (status, verdicts) == (0, [(1, True), (2, True)])
+    assert messages.count("2 record(s) have no `modulus`") == warns

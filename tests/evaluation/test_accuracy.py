@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import shutil
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from igsm import evaluator
 from igsm.cli.main import main
 from igsm.data import ProblemSet, Vocabulary, generate
 from igsm.errors import UserError
+from igsm.evaluation import solving
 from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import draw
 from igsm.evaluation.intervals import wilson
@@ -24,6 +26,7 @@ from igsm.runs.config import load_config
 from igsm.runs.hardware import named_hardware
 from igsm.runs.results import read_lines, where
 from igsm.runs.run import Run
+from igsm.sampler import Sampler
 from igsm.tasks import Measurement, Task
 from tests.support import ROOT, SMALL_WORLD
 
@@ -218,3 +221,24 @@ TASK = Task.per_set("right", measure, plot=lambda lines, config: Figure(figsize=
 def test_a_wrong_task_is_named(workdir, task, cause):
     with pytest.raises(UserError, match=cause):
         evaluate(workdir, [task])
+
+
+@pytest.mark.slow
+def test_pass_at_k_counts_the_samples_that_the_sampler_gives(workdir, monkeypatch):
+    def has_even_length(record, output, real=solving.check):
+        return dataclasses.replace(real(record, output), answer_correct=len(output) % 2 == 0)
+
+    monkeypatch.setattr(solving, "check", has_even_length)
+    lines = evaluate(workdir, ["pass@k"], overrides={"eval.samples": 3})["pass@k"]
+    sampler = Sampler(workdir)
+    problems = list(generate(dataclasses.replace(sampler.problems, split="test"), 16))
+    samples = sampler.sample(problems, 3)
+    right = np.array([[len(x["output"]) % 2 == 0 for x in own] for own in samples])
+    found = {x["k"]: x["value"] for x in where(lines, metric="answer pass@k", set="op<=3")}
+    assert found[1] == pytest.approx(right.mean()) and found[3] == pytest.approx(
+        right.any(1).mean()
+    )
+    assert found[1] < found[2] < found[3]
+    assert (
+        sampler.sample(problems[5:6], 2) == [samples[5][:2]] != sampler.sample(problems[5:6], 2, 1)
+    )

@@ -10,11 +10,12 @@ from tokenizers import Tokenizer
 from igsm.cli.main import main
 from igsm.data import World
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import LEAD_INS, categories
+from igsm.data.text.wording import categories
 from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import draw, solver
 from igsm.evaluation.sets import plain_set
 from igsm.export.tokenizer import make_tokenizer
+from igsm.language.phrases import LEAD_INS
 from igsm.runs.config import load_config
 from igsm.runs.files import resolve
 from igsm.runs.run import Run

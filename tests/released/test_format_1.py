@@ -34,7 +34,12 @@ from ml_collections_configs import base
 
 TASKS = ("accuracy", "planning", "linear", "probes", "layers", "mistakes", "patching")
 PROBES = {"probe.names": "nece,can_next"}
-LATER_METRICS = ("accuracy by height", "accuracy at height 4 and up", "settling layer")
+LATER_METRICS = (
+    "accuracy by height",
+    "accuracy at height 4 and up",
+    "settling layer",
+    "answer accuracy",
+)
 HASHES = {
     "depth_width:paper": "7f00ec1f78955097",
     "depth_width:gpu": "a542a98868a3a90f",

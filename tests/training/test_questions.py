@@ -15,8 +15,8 @@ from igsm.data.records import Chunk, records_of
 from igsm.data.rows import Role, pack_rows
 from igsm.data.text.sentences import tokens_of
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import Phrase
 from igsm.errors import UserError
+from igsm.language.phrases import Phrase
 from igsm.runs.config import load_config
 from igsm.runs.mesh import make_mesh
 from igsm.runs.settings import problem_set, validate

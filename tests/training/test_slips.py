@@ -108,7 +108,13 @@ def test_a_run_keeps_its_names_when_the_packages_change(workdir, tmp_path, monke
         return real(lexicon, name) if lexicon else real(lexicon, name)[::-1]
 
     def forget():
-        cached = (wording.hierarchies, phrasebook.phrasebook, vocabulary.vocabulary)
+        cached = (
+            wording.grouped_names,
+            wording.hierarchies,
+            wording.questions,
+            phrasebook.phrasebook,
+            vocabulary.vocabulary,
+        )
         for each in (*cached, vocabulary.lexicon_of):
             each.cache_clear()
 

@@ -62,7 +62,7 @@ def further_questions(source: Source, key: Key, askable: Askable, own: Array, co
     A height is drawn first, from those still on offer, so that tall questions are not rare.
     """
     height = heights(askable.inputs)
-    in_set = jnp.where(source.exact_op, askable.op == source.max_op, askable.op <= source.max_op)
+    in_set = (source.min_op <= askable.op) & (askable.op <= source.max_op)
     slots = every_slot(len(own))
 
     def take(left: BitSet, turn: Array) -> tuple[BitSet, Array]:

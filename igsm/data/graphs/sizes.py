@@ -26,6 +26,9 @@ class Sizes(NamedTuple):
 def draw_target(source: Source, key: Key) -> Array:
     first, second = (between(key.bits(Purpose.TARGET, turn), 1, source.max_op) for turn in (0, 1))
     drawn = jnp.where(source.uniform_op, first, jnp.minimum(first, second))
+    bits = key.bits(Purpose.TARGET, 0) >> 1
+    weighted = 1 + (bits[..., None] >= source.op_thresholds).sum(-1)
+    drawn = jnp.where(source.is_reweighted, weighted, drawn)
     return jnp.where(source.exact_op, source.max_op, drawn)
 
 

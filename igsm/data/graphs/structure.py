@@ -10,8 +10,8 @@ from igsm.data.graphs.parameters import INSTANCES, every_parameter
 from igsm.data.graphs.sizes import Sizes
 from igsm.data.integers.bitsets import BitSet
 from igsm.data.integers.draws import Key, Purpose, below
-from igsm.data.settings import GROUP_SIZE
 from igsm.data.source import Source
+from igsm.language.lexicon import GROUP_SIZE, MOST_GROUPS
 
 
 class Structure(NamedTuple):
@@ -72,11 +72,12 @@ def draw_names(source: Source, key: Key, structure: Structure) -> Names:
     hierarchy = below(key.bits(Purpose.HIERARCHY), source.hierarchies)
     skipped = jnp.where(source.ordered_names, 0, below(key.bits(Purpose.TOP_CATEGORY), 5 - layers))
     layer = jnp.arange(4)[:, None]
-    group = below(key.bits(Purpose.GROUP, layer), source.groups)
+    # A layer that the problem does not have takes the names of its last category.
+    category = 4 * hierarchy + jnp.minimum(skipped + layer, 3)
+    group = below(key.bits(Purpose.GROUP, layer), jnp.asarray(source.groups)[category])
+    size = jnp.asarray(source.group_sizes)[MOST_GROUPS * category + group]
     nothing = jnp.zeros(group.shape, jnp.uint32)
-    members = BitSet(
-        (nothing + ((1 << source.group_size) - 1).astype(jnp.uint32), nothing, nothing)
-    )
+    members = BitSet((((1 << size) - 1).astype(jnp.uint32), nothing, nothing))
     items = members.sample(lambda turn: key.bits(Purpose.NAME, 4 * layer + turn), 4)
     items = jnp.where(source.ordered_names, jnp.arange(4)[:, None, None], items)
     return Names(4 * hierarchy + skipped, (GROUP_SIZE * group + items).swapaxes(0, 1))

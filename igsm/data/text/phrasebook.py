@@ -5,7 +5,8 @@ import functools
 
 from igsm.data.settings import World
 from igsm.data.text.plan import PLAN_MARKERS, tokens_of_parameter
-from igsm.data.text.wording import LEAD_INS, LETTERS, Phrase, categories
+from igsm.data.text.wording import categories
+from igsm.language.phrases import LEAD_INS, LETTERS, Phrase
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ def _parameters(world: World) -> list[str]:
         lower = listed[index + 1 : index // 4 * 4 + 4]
         targets = lower[0][1] + [category for category, _ in lower] if lower else []
         for owner in owners:
-            texts += [f" {owner}'s {target}" for target in targets]
+            texts += [f" {owner}'s {target}" if owner and target else "" for target in targets]
             texts += [""] * (world.category_size + 3 - len(targets))
     return texts
 
@@ -43,14 +44,16 @@ def phrasebook(world: World) -> Phrasebook:
         texts = [phrase.value if phrase in PLAN_MARKERS else "" for phrase in Phrase]
         uses = [token for name in _parameters(world) for token in tokens_of_parameter(name)]
         return Phrasebook(texts + uses, *[len(texts)] * 5)
-    names = [f" {name}" for category, items in categories(world) for name in (*items, category)]
+    names = [
+        name and f" {name}" for category, items in categories(world) for name in (*items, category)
+    ]
     whole = world.whole_parameters
     kinds = [
         LEAD_INS,
         LETTERS,
         [f" {number}" for number in range(world.modulus)],
         [] if whole else names,
-        _parameters(world) if whole else [f"{name}'s" for name in names],
+        _parameters(world) if whole else [name and f"{name}'s" for name in names],
     ]
     texts, starts = [phrase.value for phrase in Phrase], []
     for kind in kinds:

@@ -11,7 +11,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from igsm.data.text.wording import Phrase
+from igsm.language.phrases import Phrase
 
 
 class Use(enum.IntEnum):

@@ -25,7 +25,7 @@ from igsm.data.source import Capacity, most_retries
 from igsm.data.text.phrasebook import phrasebook, piece
 from igsm.data.text.plan import Use
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import Phrase
+from igsm.language.phrases import Phrase
 
 
 class Role(enum.IntEnum):
@@ -167,9 +167,12 @@ def _solution(world: World, problems: Problems) -> Pieces:
     )
     pieces += _only(present & operations.last, Phrase.FULL_STOP)
     roles += [Role.SOLUTION] * (len(pieces) - len(roles))
-    answer = _in_turn(_only(problems.found, Phrase.ANSWER, book.numbers + problems.answer))
-    steps = Pieces.of(_in_turn(pieces), np.tile(roles, len(present)))
-    return Pieces.joined(steps, Pieces.of(answer, Role.SOLUTION))
+    return Pieces.of(_in_turn(pieces), np.tile(roles, len(present)))
+
+
+def _answer(world: World, problems: Problems) -> Pieces:
+    number = phrasebook(world).numbers + problems.answer
+    return Pieces.of(_in_turn(_only(problems.found, Phrase.ANSWER, number)), Role.SOLUTION)
 
 
 def _plan(world: World, problems: Problems) -> Pieces:
@@ -185,18 +188,18 @@ def _marker(problems: Problems, phrase: Phrase, role: Role) -> Pieces:
     return Pieces.of(jnp.full((1, len(problems.found)), piece(phrase)), role)
 
 
-def _answered(world: World, problems: Problems) -> Pieces:
+def _answered(style: Style, problems: Problems) -> Pieces:
     """What follows the statements and the question, but for the end marker."""
-    solution = _plan if world.tokens == "plan" else _solution
-    return Pieces.joined(
-        _marker(problems, Phrase.SOLUTION, Role.PROBLEM), solution(world, problems)
-    )
+    parts = [_answer] if style.answer_only else [_solution, _answer]
+    parts = [_plan] if style.world.tokens == "plan" else parts
+    opening = _marker(problems, Phrase.SOLUTION, Role.PROBLEM)
+    return Pieces.joined(opening, *(part(style.world, problems) for part in parts))
 
 
-def _asked_and_answered(world: World, problems: Problems) -> Pieces:
-    question = _question(world, problems)
+def _asked_and_answered(style: Style, problems: Problems) -> Pieces:
+    question = _question(style.world, problems)
     roles = [Role.QUESTION] + [Role.PROBLEM] * (len(question) - 1)
-    pieces = Pieces.joined(Pieces.of(question, roles), _answered(world, problems))
+    pieces = Pieces.joined(Pieces.of(question, roles), _answered(style, problems))
     return pieces._replace(numbers=jnp.where(problems.found, pieces.numbers, EMPTY))
 
 
@@ -206,23 +209,23 @@ def text_pieces_of(style: Style, problems: Problems, further: Problems | None = 
     statements = Pieces.of(_statements(world, problems), Role.PROBLEM)
     if further is None:
         posed = {"p": statements, "q": Pieces.of(_question(world, problems), Role.PROBLEM)}
-        parts = [*(posed[part] for part in style.format), _answered(world, problems)]
+        parts = [*(posed[part] for part in style.format), _answered(style, problems)]
     else:
         parts = [
             statements,
-            _asked_and_answered(world, problems),
-            _one_after_another(world, further),
+            _asked_and_answered(style, problems),
+            _one_after_another(style, further),
         ]
     start = _marker(problems, Phrase.PROBLEM, Role.PROBLEM)
     return Pieces.joined(start, *parts, _marker(problems, Phrase.END, Role.SOLUTION))
 
 
-def _one_after_another(world: World, further: Problems) -> Pieces:
+def _one_after_another(style: Style, further: Problems) -> Pieces:
     count, lanes = further.found.shape
     side_by_side = jax.tree.map(
         lambda x: jnp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], count * lanes), further
     )
-    numbers, roles, leeway = _asked_and_answered(world, side_by_side)
+    numbers, roles, leeway = _asked_and_answered(style, side_by_side)
     numbers, leeway = (
         x.reshape(-1, count, lanes).swapaxes(0, 1).reshape(-1, lanes) for x in (numbers, leeway)
     )

@@ -6,18 +6,22 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from igsm.data.integers.concatenation import PieceTable
+from igsm.data.integers.concatenation import MAX_LENGTH, PieceTable
 from igsm.data.settings import World
 from igsm.data.text import plan
-from igsm.data.text.direct import with_letters, without_letters
 from igsm.data.text.phrasebook import phrasebook
-from igsm.data.text.terse import IMPLIED, with_implied_words
-from igsm.data.text.wording import MARKERS, WORD, Phrase, hierarchies, table
+from igsm.data.text.wording import grouped_names, questions, table
 from igsm.errors import UserError
+from igsm.language.direct import with_letters, without_letters
+from igsm.language.phrases import MARKERS, WORD, Phrase
+from igsm.language.terse import IMPLIED, with_implied_words
 
 # With one token a parameter, a question is "How many", the parameter, and "have?".
-_QUESTION_AS_READ = re.compile(r"How many ([^?.]+?) does ([^?.]+?) have\?")
-_QUESTION_AS_TOKENS = re.compile(r"How many ([^?.']+)'s ([^?.']+?) have\?")
+_ASKED = re.compile(r"(?<=How many)[^?.]+?(?= have\?)")
+
+
+def _with_questions(text: str, wordings: dict[str, str]) -> str:
+    return _ASKED.sub(lambda asked: wordings.get(asked[0], asked[0]), text) if wordings else text
 
 
 def _units(text: str, scheme: str) -> list[str]:
@@ -35,7 +39,8 @@ class Vocabulary:
     """`tokens[id]` is each token's text. With GPT-2's tokens, `gpt2_ids[id]` is its id there."""
 
     def __init__(self, world: World) -> None:
-        self._whole_parameters = world.whole_parameters
+        self._as_read = questions(world) if world.whole_parameters else {}
+        self._as_tokens = {read: token for token, read in self._as_read.items()}
         self._plan = world.tokens == "plan"
         self._direct = world.tokens == "direct"
         self._terse = self._direct or world.tokens == "terse"
@@ -56,9 +61,10 @@ class Vocabulary:
         self._ids = compact = {token: index for index, token in enumerate(self.tokens)}
         self.unit_ids = {unit: [compact[part] for part in parts[unit]] for unit in units}
         self._longest_unit = max(len(re.findall(WORD, unit)) for unit in units)
-        self.table = PieceTable.of(
-            [[i for unit in piece for i in self.unit_ids[unit]] for piece in pieces]
-        )
+        spelt = [[i for unit in piece for i in self.unit_ids[unit]] for piece in pieces]
+        if sum(map(len, spelt)) >= MAX_LENGTH:
+            raise UserError("the names take too many tokens in all; use fewer or shorter ones")
+        self.table = PieceTable.of(spelt)
         self.size = len(self.tokens)
         self.end = self.id(Phrase.END)
         # For each id: whether the solution comes next, and whether it can close a step of one.
@@ -80,17 +86,13 @@ class Vocabulary:
             return plan.as_text(tokens)
         tokens = with_letters(tokens) if self._direct else tokens
         text = "".join(with_implied_words(tokens) if self._terse else tokens)
-        if self._whole_parameters:
-            return _QUESTION_AS_TOKENS.sub(r"How many \2 does \1 have?", text)
-        return text
+        return _with_questions(text, self._as_read)
 
     def encode(self, text: str) -> list[int]:
         """The inverse of `decode`. Every word needs its space in front, the first one too."""
         if self._plan:
             return [self._plan_id(token) for token in plan.as_tokens(text)]
-        if self._whole_parameters:
-            text = _QUESTION_AS_READ.sub(r"How many \2's \1 have?", text)
-        words = re.findall(WORD, text)
+        words = re.findall(WORD, _with_questions(text, self._as_tokens))
         ids: list[int] = []
         start = 0
         while start < len(words):
@@ -129,7 +131,7 @@ def vocabulary(world: World) -> Vocabulary:
 @functools.cache
 def lexicon_of(world: World) -> dict:
     """As much of the two tables as the world uses."""
-    names = [{name: [items] for name, items in each.items()} for each in hierarchies(world)]
+    names = grouped_names(world)
     if world.tokens != "gpt2":
         return {"names": names}
     words, whole = vocabulary(world), table(world.lexicon, "gpt2")

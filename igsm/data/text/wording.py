@@ -1,63 +1,15 @@
-"""Every fixed phrase of the problems, and the names of the world."""
+"""A world's names, and how it words a question and a prompt."""
 
-import enum
 import functools
+import itertools
 import json
-import string
-from importlib import resources
 from typing import Any
 
 from igsm.data.settings import World
-
-
-class Phrase(enum.StrEnum):
-    NOTHING = ""
-    # Markers are single tokens: GPT-2's 222, 223, 224 and 50256, and three for the probes.
-    PROBLEM = "<problem>"
-    SOLUTION = "<solution>"
-    ANSWER = "<answer>"
-    END = "<end>"
-    PROBE_START = "<start>"
-    PROBE_MID = "<mid>"
-    PROBE_END = "<probe>"
-
-    STATE = " The number of each"
-    EQUALS = " equals"
-    FURTHER = ", each"
-    FINAL = " and each"
-    FULL_STOP = "."
-    POSSESSIVE = "'s"
-    HOW_MANY = " How many"
-    DOES = " does"
-    HAVE = " have?"
-    DEFINE = " Define"
-    AS = " as"
-    THEN = ";"
-    SO = "; so"
-    IS = " ="
-    PLUS = " +"
-    MINUS = " -"
-    TIMES = " *"
-    BACK = " BACK."
-
-
-MARKERS = {
-    Phrase.PROBLEM: 222,
-    Phrase.SOLUTION: 223,
-    Phrase.ANSWER: 224,
-    Phrase.PROBE_START: 225,
-    Phrase.PROBE_MID: 226,
-    Phrase.PROBE_END: 227,
-    Phrase.END: 50256,
-}
-# What stands before a sentence's first input, by its joint and then by how the inputs combine.
-LEAD_INS = [
-    f"{joint}{combination} each"
-    for joint in ("", " more than", " times as much as")
-    for combination in ("", " the sum of", " the difference of")
-]
-LETTERS = [f" {letter}" for letter in string.ascii_letters]
-WORD = r"<[a-z]+>|'s| ?\w+| ?\S"  # where GPT-2 splits this language before it merges bytes
+from igsm.errors import UserError
+from igsm.language.lexicon import GROUP_SIZE
+from igsm.language.names import GroupedHierarchy, package_table
+from igsm.language.phrases import Phrase
 
 
 def as_question(world: World, parameter: str) -> str:
@@ -77,22 +29,45 @@ def as_prompt(world: World, posed: str) -> str:
 @functools.cache
 def table(lexicon: str, name: str) -> Any:
     """`names` or `gpt2`, from a world's own lexicon or else from the package."""
-    if lexicon:
-        return json.loads(lexicon)[name]
-    return json.loads(resources.files("igsm.data.text").joinpath(f"{name}.json").read_bytes())
+    if not lexicon:
+        return package_table(name)
+    if name not in (own := json.loads(lexicon)):
+        raise UserError("these names have no GPT-2 tokens; call with_names on the world as it is")
+    return own[name]
+
+
+@functools.cache
+def grouped_names(world: World) -> list[GroupedHierarchy]:
+    """As many hierarchies, groups and items as the world uses."""
+    count, size = max(1, world.category_size // GROUP_SIZE), world.category_size
+    return [
+        {category: [group[:size] for group in groups[:count]] for category, groups in each.items()}
+        for each in table(world.lexicon, "names")[: world.hierarchies]
+    ]
 
 
 @functools.cache
 def hierarchies(world: World) -> list[dict[str, list[str]]]:
-    """Each hierarchy's categories, top first, with their items."""
-    return [
-        {
-            category: [name for group in groups for name in group][: world.category_size]
-            for category, groups in hierarchy.items()
-        }
-        for hierarchy in table(world.lexicon, "names")[: world.hierarchies]
-    ]
+    """Each hierarchy's categories, top first, with their items. A short group is padded with ""."""
+
+    def padded(groups: list[list[str]]) -> list[str]:
+        names = [name for group in groups for name in (group + [""] * GROUP_SIZE)[:GROUP_SIZE]]
+        return (names + [""] * world.category_size)[: world.category_size]
+
+    return [{name: padded(each[name]) for name in each} for each in grouped_names(world)]
 
 
 def categories(world: World) -> list[tuple[str, list[str]]]:
     return [entry for hierarchy in hierarchies(world) for entry in hierarchy.items()]
+
+
+@functools.cache
+def questions(world: World) -> dict[str, str]:
+    """The question for each " A's B", for one token a parameter. A name may hold `'s` itself."""
+    return {
+        f" {owner}'s {owned}": f" {owned}{Phrase.DOES} {owner}"
+        for hierarchy in hierarchies(world)
+        for (_, owners), (category, items) in itertools.combinations(hierarchy.items(), 2)
+        for owner in owners
+        for owned in (*items, category)
+    }

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from igsm.data.text.wording import MARKERS, Phrase
+from igsm.language.phrases import MARKERS, Phrase
 
 IMPLIED = (Phrase.STATE, Phrase.EQUALS, Phrase.DEFINE, Phrase.AS, Phrase.IS)
 _OPERAND = re.compile(r" ([a-zA-Z]|\d+)")

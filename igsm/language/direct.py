@@ -9,7 +9,7 @@ A step's intermediate results keep letters, from `a` in each step. Other tokens 
 import itertools
 from collections.abc import Iterable, Iterator
 
-from igsm.data.text.wording import LETTERS, MARKERS, Phrase
+from igsm.language.phrases import LETTERS, MARKERS, Phrase
 
 
 def with_letters(tokens: Iterable[str]) -> Iterator[str]:

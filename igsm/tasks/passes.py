@@ -1,0 +1,64 @@
+"""pass@k: how often one of k sampled solutions is right."""
+
+import dataclasses
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from igsm.checking.summary import ks_up_to, pass_at_k
+from igsm.data import ProblemSet
+from igsm.evaluation.decoding import Decoder
+from igsm.evaluation.evaluated import EvaluatedModel, draw
+from igsm.evaluation.intervals import share_line
+from igsm.evaluation.sets import usual_sets
+from igsm.figures.tables import Table, grouped, percent
+from igsm.requirements import require_at_least
+from igsm.runs.results import Line
+from igsm.tasks.task import Task, Workload
+
+METRICS = ("pass@k", "answer pass@k")
+_KEYS = ("problems", "context", "temperature", "samples")
+
+
+def _decoder(config: ConfigDict) -> Decoder:
+    return Decoder("sample", config.eval.temperature)
+
+
+def _measure(evaluated: EvaluatedModel, problems: ProblemSet) -> list[Line]:
+    settings, solver = evaluated.config.eval, evaluated.solver(_decoder(evaluated.config))
+    chunks = list(draw(evaluated.config, problems, settings.problems))
+    right = np.zeros((settings.problems, len(METRICS)), int)
+    for number in range(settings.samples):
+        solved = dataclasses.replace(solver, draw=number).solve_chunks(chunks)
+        right += [(x.verdict.correct, x.verdict.answer_correct) for _, own in solved for x in own]
+    lines = []
+    for metric, counts in zip(METRICS, right.T.tolist(), strict=True):
+        for k in ks_up_to(settings.samples):
+            mean = statistics.fmean(pass_at_k(settings.samples, count, k) for count in counts)
+            lines.append(share_line(metric, mean, len(counts)) | {"k": k})
+    return lines
+
+
+def _table(lines: Sequence[Line]) -> Table:
+    keys, ks = ("metric", "set", "split"), sorted({line["k"] for line in lines})
+    rows = []
+    for names, own in grouped(lines, *keys).items():
+        values = {line["k"]: line["value"] for line in own}
+        rows.append([*names, own[0]["n"], *(percent(values.get(k)) for k in ks)])
+    return Table("One of k samples is right, %", [*keys, "n", *(f"k={k}" for k in ks)], rows, 3)
+
+
+def _workload(config: ConfigDict) -> Workload:
+    return Workload([(each, _decoder(config)) for each in usual_sets(config)] * config.eval.samples)
+
+
+TASK = Task.per_set(
+    "pass@k",
+    _measure,
+    settings=lambda config: {key: config.eval[key] for key in _KEYS},
+    check=lambda config: require_at_least(config, {"eval.samples": 1}),
+    table=_table,
+    workload=_workload,
+)
