@@ -127,7 +127,8 @@ def validate(config: ConfigDict, tasks: Sequence[Task]) -> None:
     for task in tasks:
         task.check(config)
         sets = task.sets(config)  # which refuses sizes that no problem has
-        if task.workload(config).reads_whole_problems:
+        # An imported model's texts are checked as they are tokenized.
+        if task.workload(config).reads_whole_problems and not config.imported.tokenizer:
             widest = max((widest_row(config, problems) for problems in sets), default=0)
             # No problem comes near the bound of the largest sets.
             require_positions(config, min(widest, LEARNED_POSITIONS), f"the task {task.name}")

@@ -40,8 +40,11 @@ def get_config() -> ConfigDict:
             "model": model_options.DEFAULTS
             | {"dtype": "bfloat16", "rotary_stretch": (), "block": ""},
             # igsm fills these in: the text of `model.block`'s file, its counts of weights, and the
-            # run's own names and tokens, if they are not the package's.
-            "code": {"source": "", "weights": (), "lexicon": ""},
+            # run's own names and tokenizer, if they are not the package's.
+            "code": {"source": "", "weights": (), "lexicon": "", "tokenizer": ""},
+            # `igsm import` sets these for a model from elsewhere. A marker is text, or `id:N`.
+            "imported": {"vocab_size": 0, "tokenizer": ""}
+            | dict.fromkeys(("start", "problem", "solution", "answer", "end"), ""),
             "train": {
                 "steps": 100_000,
                 "batch_size": 512,

@@ -73,9 +73,10 @@ class Block(nnx.Module):
 
     def __call__(self, x_BTD: jax.Array, context: Context) -> jax.Array:
         attended = self.attention(self.through("attention_norm", x_BTD, context), context)
-        x_BTD = by_row(x_BTD + context.dropout(attended, 0))
-        computed = self.mlp(self.through("mlp_norm", x_BTD, context), context)
-        return by_row(x_BTD + context.dropout(computed, 1))
+        after_BTD = by_row(x_BTD + context.dropout(attended, 0))
+        read_BTD = x_BTD if self.config.parallel else after_BTD
+        computed = self.mlp(self.through("mlp_norm", read_BTD, context), context)
+        return by_row(after_BTD + context.dropout(computed, 1))
 
     def attention(self, normed_BTD: jax.Array, context: Context) -> jax.Array:
         q, k, v = (self.through(part, normed_BTD, context) for part in ("query", "key", "value"))
@@ -86,7 +87,7 @@ class Block(nnx.Module):
         if self.config.mlp == "swiglu":
             gate = self.through("mlp_gate", normed_BTD, context)
             return self.mlp_out(jax.nn.silu(gate) * hidden)
-        return self.mlp_out(jax.nn.gelu(hidden, approximate=True))
+        return self.mlp_out(jax.nn.gelu(hidden, approximate=self.config.mlp == "gelu"))
 
     def through(self, part: str, x_BTD: jax.Array, context: Context) -> jax.Array:
         """That norm or linear layer, and then its Canon layer if the model has them."""

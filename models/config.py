@@ -80,7 +80,7 @@ class ModelConfig:
     tied: bool = True  # the output layer is the embedding
     norm: str = _option("layer", among=("layer", "rms"))
     norm_epsilon: float = 1e-5
-    mlp: str = _option("gelu", among=("gelu", "swiglu"))
+    mlp: str = _option("gelu", among=("gelu", "swiglu", "exact-gelu"))
     biases: str = _option("all", among=("all", "qkv", "none"))  # of the linear layers
     kv_heads: int = 0  # fewer than `heads` for grouped queries; 0 is as many
 
@@ -91,6 +91,7 @@ class ModelConfig:
     embedding: str = _option("table", among=("table", "summed"))
     # "fan_in" starts each matrix at 1 / sqrt(its inputs), an untied output layer too.
     init: str = _option("fixed", Decides.TRAINING, ("fixed", "fan_in"))
+    parallel: bool = False  # the MLP reads the block's input, as attention does
 
     @classmethod
     def defaults(cls, *kinds: Decides) -> dict[str, Any]:

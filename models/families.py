@@ -1,4 +1,4 @@
-"""How Hugging Face's GPT-2 and Llama families map onto our options and our weights' names."""
+"""How Hugging Face's GPT-2, GPT-NeoX and Llama families map onto our options and weights."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -13,6 +13,9 @@ _SIZES = (
     *("vocab_size", "n_layer", "n_head", "n_embd", "n_positions"),
     *("num_hidden_layers", "num_attention_heads", "hidden_size", "intermediate_size"),
 )
+_GELUS = dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast"), "gelu") | {
+    "gelu": "exact-gelu"
+}
 
 
 class PretrainedError(ValueError):
@@ -21,12 +24,13 @@ class PretrainedError(ValueError):
 
 class Family(NamedTuple):
     config: Callable[[Settings], ModelConfig]
-    weight: Callable[[Read, str, int], np.ndarray]  # by our name for it, and its layer
+    weight: Callable[[ModelConfig, Read, str, int], np.ndarray]  # by our name for it, and its layer
 
 
 def family_of(settings: Settings) -> Family:
     gpt2, llama = Family(_gpt2_config, _gpt2_weight), Family(_llama_config, _llama_weight)
-    families = {"gpt2": gpt2, "llama": llama, "qwen2": llama}
+    neox = Family(_neox_config, _neox_weight)
+    families = {"gpt2": gpt2, "gpt_neox": neox, "llama": llama, "qwen2": llama}
     _require({"model_type": settings.get("model_type")}, model_type=tuple(families))
     if settings.get("quantization_config"):
         raise PretrainedError("quantization_config is not supported; use the unquantized model")
@@ -47,7 +51,7 @@ def _require(settings: Settings, **supported: tuple) -> None:
 def _gpt2_config(settings: Settings) -> ModelConfig:
     _require(
         settings,
-        activation_function=("gelu_new", "gelu_pytorch_tanh"),
+        activation_function=tuple(_GELUS),
         scale_attn_weights=(True,),
         scale_attn_by_inverse_layer_idx=(False,),
         add_cross_attention=(False,),
@@ -58,6 +62,7 @@ def _gpt2_config(settings: Settings) -> ModelConfig:
         heads=settings["n_head"],
         head_dim=settings["n_embd"] // settings["n_head"],
         mlp_dim=settings.get("n_inner") or 0,
+        mlp=_GELUS[settings.get("activation_function", "gelu_new")],
         positions="learned",
         max_positions=settings["n_positions"],
         tied=settings.get("tie_word_embeddings", True),
@@ -65,12 +70,37 @@ def _gpt2_config(settings: Settings) -> ModelConfig:
     )
 
 
+def _with_rotary_options(settings: Settings) -> Settings:
+    """Version 5 of transformers moved them into one table."""
+    rope = {**settings, **(settings.get("rope_scaling") or settings.get("rope_parameters") or {})}
+    return {"rope_type": rope.get("type", "default")} | rope
+
+
+def _neox_config(settings: Settings) -> ModelConfig:
+    rope = _with_rotary_options(settings)
+    _require(rope, hidden_act=tuple(_GELUS), attention_bias=(True,), rope_type=("default",))
+    head_dim = settings["hidden_size"] // settings["num_attention_heads"]
+    turned = int(head_dim * rope.get("partial_rotary_factor", rope.get("rotary_pct", 0.25)))
+    return ModelConfig(
+        vocab_size=settings["vocab_size"],
+        layers=settings["num_hidden_layers"],
+        heads=settings["num_attention_heads"],
+        head_dim=head_dim,
+        mlp_dim=settings["intermediate_size"],
+        mlp=_GELUS[settings.get("hidden_act", "gelu")],
+        positions="rotary" if turned else "none",
+        rotary_dim=turned,
+        rotary_base=rope.get("rope_theta", rope.get("rotary_emb_base", 10_000.0)),
+        tied=settings.get("tie_word_embeddings", False),
+        norm_epsilon=settings.get("layer_norm_eps", 1e-5),
+        parallel=settings.get("use_parallel_residual", True),
+    )
+
+
 def _llama_config(settings: Settings) -> ModelConfig:
     heads = settings["num_attention_heads"]
     head_dim = settings["hidden_size"] // heads
-    # Version 5 of transformers moved the rotary options into one table.
-    rope = {**settings, **(settings.get("rope_scaling") or settings.get("rope_parameters") or {})}
-    rope.setdefault("rope_type", rope.get("type", "default"))
+    rope = _with_rotary_options(settings)
     _require(
         rope,
         hidden_act=("silu",),
@@ -120,6 +150,18 @@ _GPT2_MODULES = {
     "mlp_in": "h.{}.mlp.c_fc",
     "mlp_out": "h.{}.mlp.c_proj",
 }
+QKV = ("query", "key", "value")
+NEOX_MODULES = {
+    "embedding": "gpt_neox.embed_in",
+    "output_embedding": "lm_head",
+    "final_norm": "gpt_neox.final_layer_norm",
+    "attention_norm": "gpt_neox.layers.{}.input_layernorm",
+    **dict.fromkeys(QKV, "gpt_neox.layers.{}.attention.query_key_value"),
+    "attention_out": "gpt_neox.layers.{}.attention.dense",
+    "mlp_norm": "gpt_neox.layers.{}.post_attention_layernorm",
+    "mlp_in": "gpt_neox.layers.{}.mlp.dense_h_to_4h",
+    "mlp_out": "gpt_neox.layers.{}.mlp.dense_4h_to_h",
+}
 _LLAMA_MODULES = {
     "embedding": "embed_tokens",
     "output_embedding": "lm_head",
@@ -136,14 +178,24 @@ _LLAMA_MODULES = {
 }
 
 
-def _gpt2_weight(read: Read, name: str, layer: int) -> np.ndarray:
+def _gpt2_weight(_: ModelConfig, read: Read, name: str, layer: int) -> np.ndarray:
     stored = read(stored_name(_GPT2_MODULES, name, layer))
-    for third, part in enumerate(("blocks.query.", "blocks.key.", "blocks.value.")):
-        if name.startswith(part):
+    for third, part in enumerate(QKV):
+        if name.startswith(f"blocks.{part}."):
             return np.split(stored, 3, axis=-1)[third]
     return stored
 
 
-def _llama_weight(read: Read, name: str, layer: int) -> np.ndarray:
+def _llama_weight(_: ModelConfig, read: Read, name: str, layer: int) -> np.ndarray:
     stored = read(stored_name(_LLAMA_MODULES, name, layer))
+    return stored.T if name.endswith("kernel") else stored
+
+
+def _neox_weight(config: ModelConfig, read: Read, name: str, layer: int) -> np.ndarray:
+    stored = read(stored_name(NEOX_MODULES, name, layer).removeprefix("gpt_neox."))
+    for third, part in enumerate(QKV):
+        if name.startswith(f"blocks.{part}.") and len(stored) == 3 * config.width:
+            # Each head's query, key and value are side by side.
+            by_head = stored.reshape(config.heads, 3, config.head_dim, *stored.shape[1:])
+            stored = by_head[:, third].reshape(-1, *stored.shape[1:])
     return stored.T if name.endswith("kernel") else stored

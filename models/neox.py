@@ -6,21 +6,10 @@ import jax
 import numpy as np
 
 from models.config import ModelConfig
-from models.families import stored_name
+from models.families import NEOX_MODULES, QKV, stored_name
 from models.layout import leaf_name
 from models.transformer import Transformer
 
-_QKV = ("query", "key", "value")
-_MODULES = {
-    "embedding": "gpt_neox.embed_in",
-    "final_norm": "gpt_neox.final_layer_norm",
-    "attention_norm": "gpt_neox.layers.{}.input_layernorm",
-    "query": "gpt_neox.layers.{}.attention.query_key_value",
-    "attention_out": "gpt_neox.layers.{}.attention.dense",
-    "mlp_norm": "gpt_neox.layers.{}.post_attention_layernorm",
-    "mlp_in": "gpt_neox.layers.{}.mlp.dense_h_to_4h",
-    "mlp_out": "gpt_neox.layers.{}.mlp.dense_4h_to_h",
-}
 # The options that `neox_settings` writes out. Any other must be at its default.
 _CARRIED = ("layers", "heads", "head_dim", "mlp_dim", "rotary_base", "rotary_dim", "norm_epsilon")
 
@@ -56,12 +45,12 @@ def neox_tensors(model: Transformer) -> dict[str, np.ndarray]:
     ours = {leaf_name(at): np.asarray(leaf) for at, leaf in jax.tree.leaves_with_path(model)}
     for kind in ("kernel", "bias"):
         # One matrix, with each head's query, key and value side by side.
-        parts = [ours.pop(f"blocks.{part}.{kind}") for part in _QKV]
+        parts = [ours.pop(f"blocks.{part}.{kind}") for part in QKV]
         leading = parts[0].shape[:-1]
         by_head = [part.reshape(*leading, config.heads, -1) for part in parts]
         ours[f"blocks.query.{kind}"] = np.concatenate(by_head, -1).reshape(*leading, -1)
     return {
-        stored_name(_MODULES, name, layer): np.ascontiguousarray(
+        stored_name(NEOX_MODULES, name, layer): np.ascontiguousarray(
             weight.T if name.endswith("kernel") else weight
         )
         for name, stack in ours.items()

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import huggingface_hub
@@ -15,13 +16,14 @@ import numpy as np
 import safetensors
 from jax.sharding import Mesh
 
-from models.families import Family, PretrainedError, Read, family_of
+from models.families import PretrainedError, Read, family_of
 from models.layout import laid_out, leaf_name
 from models.transformer import Transformer
 
 __all__ = ["PretrainedError", "load_pretrained"]
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_PREFIX = re.compile(r"^(?:transformer|model|gpt_neox)\.")
 _LAYER = re.compile(r"(?:h|layers)\.(\d+)\.")
 
 
@@ -39,7 +41,7 @@ def model_folder(name: str | os.PathLike, *files: str) -> Path:
 def load_pretrained(
     name: str | os.PathLike, mesh: Mesh | None = None, dtype: str = "float32"
 ) -> Transformer:
-    """A GPT-2, Llama or Qwen2 model, by its name on the hub or its folder.
+    """A GPT-2, GPT-NeoX, Llama or Qwen2 model, by its name on the hub or its folder.
 
     The weights are held in `dtype`, and split over the mesh's axis `fsdp`. Each process reads them
     a layer at a time. Without a mesh they are on the first device.
@@ -57,9 +59,10 @@ def load_pretrained(
 
     config = dataclasses.replace(config, dtype=dtype)
     read = _reader(name, config.layers)
+    weight_of = functools.partial(family.weight, config, read)
     shapes = jax.eval_shape(lambda: Transformer(config, jax.random.key(0)))
     shapes = laid_out(shapes, mesh or Mesh(jax.devices()[:1], ("fsdp",)))
-    return jax.tree.map_with_path(functools.partial(_load, family, read, dtype), shapes)
+    return jax.tree.map_with_path(functools.partial(_load, weight_of, dtype), shapes)
 
 
 def _weight_files(name: str | os.PathLike) -> dict[Path, set[str] | None]:
@@ -92,7 +95,7 @@ def _reader(folder: str | os.PathLike, layers: int) -> Read:
         except (safetensors.SafetensorError, FileNotFoundError) as error:
             raise PretrainedError(f"{path} is damaged or missing: {error}") from error
         for key in set(file.keys()) & (wanted or set(file.keys())):
-            holders[key.removeprefix("transformer.").removeprefix("model.")] = (file, key)
+            holders[_PREFIX.sub("", key).replace("embed_out.", "lm_head.")] = (file, key)
     stored = [int(found[1]) + 1 for key in holders if (found := _LAYER.match(key))]
     if max(stored, default=layers) != layers:
         raise PretrainedError(
@@ -109,13 +112,16 @@ def _reader(folder: str | os.PathLike, layers: int) -> Read:
 
 
 def _load(
-    family: Family, read: Read, dtype: str, path: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct
+    weight_of: Callable[[str, int], np.ndarray],
+    dtype: str,
+    path: jax.tree_util.KeyPath,
+    like: jax.ShapeDtypeStruct,
 ) -> jax.Array:
     name = leaf_name(path)
     stacked = name.startswith("blocks.")
 
     def part(layer: int, index: tuple[slice, ...]) -> np.ndarray:
-        weight = family.weight(read, name, layer)
+        weight = weight_of(name, layer)
         if weight.shape != like.shape[stacked:]:
             raise PretrainedError(
                 f"{name} has the shape {weight.shape}, and config.json says {like.shape[stacked:]}"

@@ -91,9 +91,10 @@ class Transformer(nnx.Module):
     ) -> tuple[jax.Array, Rotation | None]:
         """The first layer's input, in float32, and the rotation of every layer's heads."""
         config, length = self.config, x_BTD.shape[1]
+        may_repeat = isinstance(positions_BT, jax.core.Tracer)  # as in a row of probes' samples
         positions_BT = jnp.arange(length)[None] if positions_BT is None else positions_BT
         if config.positions == "learned":
-            if length > config.max_positions:
+            if length > config.max_positions and not may_repeat:
                 raise ValueError(f"the model has {config.max_positions} positions, not {length}")
             x_BTD += gathered(self.position_embedding[...])[positions_BT]
         return x_BTD.astype(jnp.float32), rotation(config, positions_BT)

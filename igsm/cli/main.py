@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import keyword
 import logging
 import os
 import sys
@@ -25,6 +26,7 @@ COMMANDS = {
     "study": "run a companion study: reversal or symbolic",
     "selftest": "check and time new hardware before a long job",
     "export": "write a checkpoint as a Hugging Face model",
+    "import": "make a run of a Hugging Face model, to evaluate and probe it",
     "templates": "count repeated solution templates, and bound their number",
     "baselines": "print the probes' majority guesses",
 }
@@ -57,7 +59,9 @@ def _dispatch(argv: Sequence[str]) -> int:
     if argv[0] not in COMMANDS:
         raise UserError(f"no command {argv[0]!r}; choose from {', '.join(COMMANDS)}")
     try:
-        return importlib.import_module(f"igsm.cli.{argv[0]}").main(argv[1:])
+        return importlib.import_module(
+            f"igsm.cli.{argv[0]}" + "_" * keyword.iskeyword(argv[0])
+        ).main(argv[1:])
     except ModuleNotFoundError as error:
         if extra := _EXTRAS.get(str(error.name)):
             raise UserError(f'this needs {error.name}: run pip install ".[{extra}]"') from None

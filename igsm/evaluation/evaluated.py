@@ -16,6 +16,7 @@ from igsm.data.records import Chunk, Record, chunks, records_of
 from igsm.data.source import Capacity
 from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.memory import rows_to_decode
+from igsm.evaluation.model_words import Tokenized, model_words
 from igsm.evaluation.sets import plain_set
 from igsm.evaluation.solving import Solution, Solver
 from igsm.runs.hardware import Hardware, hardware_of
@@ -49,7 +50,9 @@ def solver(
     world, settings = plain_set(config).world, config.eval
     # Gathered once here, and not for every batch.
     whole = jax.device_put(model, replicated(mesh))
-    return Solver(whole, mesh, world, settings.context, rows_per_device, decoder, settings.seed)
+    made = Solver(whole, mesh, world, settings.context, rows_per_device, decoder, settings.seed)
+    words = model_words(config)
+    return dataclasses.replace(made, tokenized=words if isinstance(words, Tokenized) else None)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,12 +12,15 @@ import numpy as np
 from jax.sharding import Mesh
 
 from igsm.checking import Verdict, check
+from igsm.checking.output import read_output
+from igsm.checking.strict import is_retry
 from igsm.data import World
 from igsm.data.feasibility import CHUNK
 from igsm.data.integers.concatenation import MAX_LENGTH
 from igsm.data.records import Chunk, Record, records_of
 from igsm.data.text.vocabulary import vocabulary
 from igsm.evaluation.decoding import Decoder, Texts, decode
+from igsm.evaluation.model_words import ModelWords, Tokenized
 from igsm.language.phrases import Phrase
 from igsm.runs.mesh import batch_sharding, place
 from models import Transformer
@@ -28,7 +31,7 @@ _BATCHES_AT_ONCE = 4  # at least, so that one which is part empty wastes little
 class Solution(NamedTuple):
     record: Record  # the problem's, with `output` and `cut_off`, as `igsm check` reads them
     verdict: Verdict
-    tokens: np.ndarray  # the prompt and the output
+    tokens: np.ndarray  # the prompt and the output; of an imported model, up to its first mistake
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +46,17 @@ class Solver:
     decoder: Decoder = Decoder()  # noqa: RUF009 - frozen
     seed: int = 0
     draw: int = 0  # which of a problem's samples
+    tokenized: Tokenized | None = None  # of an imported model
+
+    @property
+    def words(self) -> ModelWords:
+        return self.tokenized or vocabulary(self.world)
+
+    def for_model(self, prompt: np.ndarray) -> np.ndarray:
+        """The generator's tokens as the model's."""
+        if not self.tokenized:
+            return prompt
+        return np.array(self.tokenized.encode(vocabulary(self.world).decode(prompt.tolist())))
 
     def together(self, chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
         """The chunks in groups that are large enough to keep all devices busy."""
@@ -68,14 +82,16 @@ class Solver:
         order = sorted(
             range(len(records)), key=lambda i: (records[i].get("op", 0), len(prompts[i]))
         )
-        texts = dict(zip(order, self.continued([prompts[i] for i in order]), strict=True))
-        return [self._grade(each, len(prompts[i]), texts[i]) for i, each in enumerate(records)]
+        given = {i: self.for_model(prompts[i]) for i in order}
+        texts = dict(zip(order, self.continued(list(given.values())), strict=True))
+        solutions = [self._grade(x, len(given[i]), texts[i]) for i, x in enumerate(records)]
+        return list(map(self._in_our_tokens, solutions, prompts)) if self.tokenized else solutions
 
     def continued(
         self, prompts: Sequence[np.ndarray], most: int = MAX_LENGTH
     ) -> Iterator[np.ndarray]:
-        """Each prompt, with up to `most` tokens that the model writes after it."""
-        size, end = self.rows_per_device * self.mesh.size, vocabulary(self.world).end
+        """Each prompt, with up to `most` tokens that the model writes after it. All are its own."""
+        size, end = self.rows_per_device * self.mesh.size, self.words.end
         stream = f"{self.seed}/{self.draw}" if self.draw else str(self.seed)
         for start in range(0, len(prompts), size):
             batch = prompts[start : start + size]
@@ -95,12 +111,19 @@ class Solver:
             yield from (texts[row, : lengths[row]] for row in range(len(batch)))
 
     def _grade(self, record: Record, prompt_length: int, tokens: np.ndarray) -> Solution:
-        words = vocabulary(self.world)
+        words, needs_answer = self.words, not self.tokenized and self.world.tokens != "plan"
         written = tokens[prompt_length:].tolist()
         cut_off = written[-1:] != [words.end]
         output = words.decode(written).removesuffix(Phrase.END)
-        if not cut_off and Phrase.ANSWER not in output and self.world.tokens != "plan":
+        if not cut_off and Phrase.ANSWER not in output and needs_answer:
             output += Phrase.END  # a solution without its answer is malformed
         output = output.replace(Phrase.ANSWER, " Answer:").strip()
         record = record | {"output": output, "cut_off": cut_off}
         return Solution(record, check(record, output), tokens)
+
+    def _in_our_tokens(self, solution: Solution, prompt: np.ndarray) -> Solution:
+        sentences = read_output(solution.record["output"], ()).sentences
+        steps = (each for each in sentences if not is_retry(each))
+        text = "".join(f" {each}." for each in itertools.islice(steps, len(solution.verdict.steps)))
+        tokens = np.r_[prompt, vocabulary(self.world).encode(text)].astype(np.int32)
+        return solution._replace(tokens=tokens)

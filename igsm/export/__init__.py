@@ -26,6 +26,8 @@ def export(workdir: epath.PathLike, out: epath.PathLike, step: int | None = None
     run, folder = Run.open(workdir), files.resolve(out)
     _require_empty(folder)
     world, context = problem_set(run.config).world, run.config.eval.context
+    if run.config.imported.tokenizer:
+        raise UserError(f"{run.path} was imported; use the folder that it came from")
     if world.tokens == "plan":
         raise UserError(
             "a run with data.tokens=plan cannot be exported: a parameter's token depends on its "

@@ -187,5 +187,6 @@ class NeededSet:
         samples = Samples(
             tokens, ends[:, 0], ends, ends, ends > 0, np.arange(len(ends))[:, None, None]
         )
+        samples = streams.for_model(self.evaluated.config, samples)
         states_LND, order = states_at_ends(self.evaluated, model, samples, _SHORTEST_ROW)
         return states_LND[:, np.argsort(order[:, 0])]

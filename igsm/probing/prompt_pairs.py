@@ -21,6 +21,7 @@ from igsm.probing.streams import chunk_facts
 from igsm.requirements import require_at_least
 from igsm.runs.mesh import replicated
 from igsm.runs.results import Line
+from igsm.runs.settings import require_positions
 from models import Transformer
 from models.patching import logits_of, patch, read, scan_heads
 
@@ -70,6 +71,7 @@ def find_pairs(
                 rng = np.random.default_rng([config.eval.seed, record["index"]])
                 for distance, make in on_offer(record, Facts(*(x[lane] for x in facts)), rng):
                     if missing[distance] and (pair := make()):
+                        require_positions(config, padded_width(len(pair.donor)), "patching")
                         pairs.append(pair)
                         missing[distance] -= 1
                         break

@@ -10,8 +10,8 @@ from ml_collections import ConfigDict
 from igsm.data import ProblemSet, World
 from igsm.data.graphs.labels import Facts
 from igsm.data.records import Record, slot_names
-from igsm.data.text.vocabulary import vocabulary
 from igsm.data.text.wording import as_prompt, as_question
+from igsm.evaluation.model_words import ModelWords, model_words
 from igsm.language.phrases import Phrase
 from igsm.probing.prompt_pairs import Offer, PromptPair, find_pairs
 
@@ -36,9 +36,11 @@ def _options(facts: Facts, rng: np.random.Generator) -> Iterator[_Option]:
             yield _Option(step, other, rng.choice(np.flatnonzero(theirs[other])), (ours, others))
 
 
-def _spell(world: World, record: Record, option: _Option, distance: int) -> PromptPair | None:
+def _spell(
+    world: World, words: ModelWords, record: Record, option: _Option, distance: int
+) -> PromptPair | None:
     """None if the questions differ in length, or a contrasted token can be right for both."""
-    words, names = vocabulary(world), slot_names(record["layers"])
+    names = slot_names(record["layers"])
     questions = (record["question"], as_question(world, names[option.other_question]))
     if len({len(words.encode(f" {question}")) for question in questions}) > 1:
         return None
@@ -59,17 +61,21 @@ def _spell(world: World, record: Record, option: _Option, distance: int) -> Prom
         text = " ".join(parts[part] for part in record["format"])
         return words.encode(as_prompt(world, f" {text}")) + ours[:shared]
 
-    return PromptPair(
-        prompt(questions[0]), prompt(questions[1]), (ours[shared], theirs[shared]), distance
-    )
+    donor, receiver = map(prompt, questions)
+    pair = PromptPair(donor, receiver, (ours[shared], theirs[shared]), distance)
+    return pair if len(donor) == len(receiver) else None
 
 
 def question_pairs(config: ConfigDict, problems: ProblemSet) -> list[PromptPair]:
     """The donor has the problem's own question."""
+    words = model_words(config)
 
     def on_offer(record: Record, facts: Facts, rng: np.random.Generator) -> Iterator[Offer]:
         for option in _options(facts, rng):
             distance = int(facts.distance[option.step])
-            yield distance, functools.partial(_spell, problems.world, record, option, distance)
+            yield (
+                distance,
+                functools.partial(_spell, problems.world, words, record, option, distance),
+            )
 
     return find_pairs(config, problems, on_offer, nearest=0)

@@ -1,6 +1,7 @@
 """A problem's samples as one sequence: its text once, then each sample's own few tokens."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ from igsm.data.integers.concatenation import EMPTY, Layout, concatenate
 from igsm.data.settings import Style, World
 from igsm.data.text.phrasebook import piece
 from igsm.data.text.sentences import longest_mention, mention
-from igsm.data.text.vocabulary import vocabulary
+from igsm.data.text.vocabulary import Vocabulary, vocabulary
+from igsm.evaluation.model_words import Tokenized
 from igsm.language.phrases import Phrase
 from igsm.probing.queries import Labelled
 
@@ -115,3 +117,21 @@ def in_batches(
         yield Samples(
             tokens, *(np.pad(each, [missing] + [(0, 0)] * (each.ndim - 1)) for each in fields)
         )
+
+
+def retokenized(samples: Samples, ours: Vocabulary, theirs: Tokenized) -> Samples:
+    """The same texts and cuts, in an imported model's tokens."""
+    rows, (shared, cuts, ends) = [], map(np.zeros_like, samples[1:4])
+    for at in np.flatnonzero(samples.valid.any(1)):
+        edges = [samples.shared[at], *samples.ends[at]]
+        tokens = [ours.tokens[id_] for id_ in samples.tokens[at, : edges[-1]].tolist()]
+        row, cuts[at] = theirs.encode_with_cuts(tokens[: edges[0]], samples.cuts[at])
+        shared[at] = len(row)
+        for number, (start, stop) in enumerate(itertools.pairwise(edges)):
+            row += theirs.encode("".join(tokens[start:stop]))
+            ends[at, number] = len(row)
+        rows.append((at, row))
+    ids = np.zeros((len(ends), ends.max(initial=1)), np.int32)
+    for at, row in rows:
+        ids[at, : len(row)] = row
+    return samples._replace(tokens=ids, shared=shared, cuts=cuts, ends=ends)

@@ -15,13 +15,24 @@ from igsm.data.graphs.labels import Facts, facts_of
 from igsm.data.records import Chunk
 from igsm.data.settings import Style
 from igsm.data.text.sentences import longest_problem
+from igsm.data.text.vocabulary import vocabulary
 from igsm.evaluation.evaluated import EvaluatedModel, draw, shared_capacity
+from igsm.evaluation.model_words import Tokenized, model_words
 from igsm.evaluation.sets import plain_set
 from igsm.probing.definitions import Probe
 from igsm.probing.memory import problems_per_batch, rows_to_read
 from igsm.probing.queries import Among, Labelled, Pool, draw_queries
-from igsm.probing.samples import ROW_UNIT, Samples, assemble, in_batches, own_tokens, padded_width
+from igsm.probing.samples import (
+    ROW_UNIT,
+    Samples,
+    assemble,
+    in_batches,
+    own_tokens,
+    padded_width,
+    retokenized,
+)
 from igsm.runs.mesh import batch_sharding, place
+from igsm.runs.settings import require_positions
 
 FITTING, HELD_OUT, TESTING = "probe fitting", "probe stopping", "probe testing"
 
@@ -49,7 +60,16 @@ def samples_of(config: ConfigDict, probe: Probe, chunk: Chunk, drawn: Labelled) 
     style = Style.of(plain_set(config))
     tokens = np.pad(chunk.tokens, ((0, len(drawn.valid) - len(chunk.tokens)), (0, 0)))
     layout = (style, probe.place, probe.pair, config.probe.markers)
-    return jax.device_get(assemble(*layout, chunk.problems.names, tokens, drawn))
+    return for_model(config, jax.device_get(assemble(*layout, chunk.problems.names, tokens, drawn)))
+
+
+def for_model(config: ConfigDict, samples: Samples) -> Samples:
+    if not isinstance(words := model_words(config), Tokenized):
+        return samples
+    samples = retokenized(samples, vocabulary(plain_set(config).world), words)
+    own = np.diff(samples.ends, prepend=samples.shared[:, None])
+    require_positions(config, int((samples.cuts + own).max(initial=0)), "a probe's sample")
+    return samples
 
 
 def batches(evaluated: EvaluatedModel, samples: Samples, unit: int = ROW_UNIT) -> Iterator[Samples]:

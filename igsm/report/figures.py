@@ -96,7 +96,8 @@ def by_cost(on_split: SplitScores) -> Figure:
         "parameters outside the embeddings": {shape: shape.parameters for shape in group.shapes},
         "training FLOPs": {m.shape: training_flops(m.run.config) * done for m in group.models},
     }
-    figure, plots = grid_of_plots(2 * columns, columns)
+    costs = {label: cost for label, cost in costs.items() if all(cost.values())}
+    figure, plots = grid_of_plots(len(costs) * columns, columns)
     places = ((label, cost, name) for label, cost in costs.items() for name in on_split.focus)
     for axes, (label, cost, name) in zip(plots, places, strict=True):
         for rank, layers in enumerate(sorted({shape.layers for shape in group.shapes})):

@@ -34,7 +34,7 @@ def model_rows(group: Group, model: Model, samples: Iterable[Sample]) -> Iterato
     compared = {id(line) for _, line in group.scores}
 
     def row(line: Line) -> Row:
-        return line | which | {"flops": flops_a_step * line["step"]}
+        return line | which | {"flops": flops_a_step * line["step"] or None}
 
     for line in (*model.lines, *(x for x in model.other_accuracies if id(x) in compared)):
         low, high = line.get("interval", (None, None))

@@ -21,6 +21,7 @@ from ml_collections import ConfigDict
 
 from igsm.errors import UserError
 from igsm.runs import files, models_check  # noqa: F401
+from igsm.runs.config import with_overrides
 from igsm.runs.runtime import is_main_process, on_main, together
 from igsm.runs.saves import Saves
 from models.layout import leaf_name
@@ -101,7 +102,7 @@ class Saver:
         info = {
             "id": uuid.uuid4().hex,
             "step": step,
-            "config": self._config.to_dict(),
+            "config": with_overrides(self._config, {"code.tokenizer": ""}).to_dict(),
             "checksums": {item: int(jax.device_get(_checksum(items[item]))) for item in items},
         }
         args = {item: ocp.args.StandardSave(arrays) for item, arrays in items.items()}

@@ -100,7 +100,8 @@ def _model_of_our_blocks(config: ConfigDict) -> ModelConfig:
     if options["positions"] == "learned" and not options["max_positions"]:
         options["max_positions"] = max(config.data.context, LEARNED_POSITIONS)
     try:
-        return ModelConfig(vocab_size=vocabulary(problem_set(config).world).size, **options)
+        size = config.imported.vocab_size or vocabulary(problem_set(config).world).size
+        return ModelConfig(vocab_size=size, **options)
     except ValueError as error:
         raise UserError(f"model.{error}") from None
 
@@ -123,10 +124,17 @@ def training_tokens(config: ConfigDict) -> int:
 
 
 def training_flops(config: ConfigDict) -> int:
+    """0 for an imported model, whose training is not known."""
+    if config.imported.vocab_size:
+        return 0
     return training_tokens(config) * model_config(config).flops_per_token(config.data.context)
 
 
 def _check_what_data_keys_need(config: ConfigDict) -> None:
+    if any(config.imported.values()):
+        raise UserError(
+            "the `imported` keys are for `igsm import` to set; such a run is not trained"
+        )
     if config.data.questions > 1 and config.data.format != "pq":
         raise UserError("data.questions above 1 needs data.format=pq: the statements come first")
     for key, value in (("data.targets", "valid"), ("model.embedding", "summed")):

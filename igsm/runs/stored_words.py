@@ -10,19 +10,24 @@ from igsm.data.text.vocabulary import lexicon_of, vocabulary
 from igsm.errors import UserError
 from igsm.runs import files
 from igsm.runs.config import with_overrides
+from igsm.runs.hashes import fingerprint
 from igsm.runs.settings import problem_set
 
-FILE = "vocabulary.json"
+FILE, TOKENIZER = "vocabulary.json", "tokenizer.json"
 
 
 def store(config: ConfigDict, folder: epath.Path) -> None:
     world = problem_set(config).world
     stored = {"lexicon": lexicon_of(world), "tokens": vocabulary(world).tokens}
     files.write_atomically(folder / FILE, json.dumps(stored) + "\n")
+    if config.code.tokenizer:
+        files.write_atomically(folder / TOKENIZER, config.code.tokenizer)
 
 
 def restored(config: ConfigDict, folder: epath.Path) -> ConfigDict:
-    """A run's config, with its own lexicon if that is not the one in the package."""
+    """A run's config, with its own lexicon and tokenizer where they are not the package's."""
+    if config.imported.tokenizer and (folder / TOKENIZER).exists():
+        config = with_overrides(config, {"code.tokenizer": (folder / TOKENIZER).read_text()})
     stored = _read(folder)
     if not stored or (
         not config.data.names and stored["lexicon"] == lexicon_of(problem_set(config).world)
@@ -33,6 +38,8 @@ def restored(config: ConfigDict, folder: epath.Path) -> ConfigDict:
 
 
 def require_same_tokens(config: ConfigDict, folder: epath.Path) -> None:
+    if config.imported.tokenizer not in ("", fingerprint({"tokenizer": config.code.tokenizer})):
+        raise UserError(f"{folder / TOKENIZER} is missing, or is not the one that was imported")
     stored = _read(folder)
     if stored and stored["tokens"] != vocabulary(problem_set(config).world).tokens:
         raise UserError(

@@ -80,6 +80,7 @@ def pools(trail: Trail, name: str) -> dict[str, Pool]:
 
 
 def with_outputs(chunk: Chunk, solutions: Sequence[Solution], context: int) -> Chunk:
+    context = max(context, *(len(each.tokens) for each in solutions))
     tokens = np.zeros((len(solutions), context), np.int32)
     for row, solution in zip(tokens, solutions, strict=True):
         row[: len(solution.tokens) - 1] = solution.tokens[1:]

@@ -23,6 +23,7 @@ from igsm.runs.results import Line
 from igsm.tasks.task import Task, Workload
 
 _CHOSEN = re.compile(rf"{Phrase.DEFINE} (.+?){Phrase.AS}\b")
+_TOKENS_A_WORD = 16  # at most, for any tokenizer
 _CHOSEN_IN_A_PLAN = re.compile(r" ([^.]+)\.")
 
 
@@ -57,18 +58,18 @@ def _crossroads(solving: Solver, chunk: Chunk) -> Iterator[_Crossroads]:
             )
             chance = good.sum() / (ready & own.in_graph).sum()
             places[distance] = _Crossroads(
-                tokens[: ends[step] + 1], distance, right, computable, chance
+                solving.for_model(tokens[: ends[step] + 1]), distance, right, computable, chance
             )
         yield from places.values()
 
 
 def _measure(evaluated: EvaluatedModel, problems: ProblemSet) -> list[Line]:
     solving = evaluated.solver()
-    words, by_distance = vocabulary(solving.world), collections.defaultdict(list)
+    words, by_distance = solving.words, collections.defaultdict(list)
     most, pattern = 1, _CHOSEN_IN_A_PLAN
     if solving.world.tokens != "plan":
         most = len(words.encode(Phrase.DEFINE + Phrase.AS)) + longest_mention(solving.world)
-        pattern = _CHOSEN
+        most, pattern = most * (_TOKENS_A_WORD if solving.tokenized else 1), _CHOSEN
     for group in solving.together(draw(evaluated.config, problems, evaluated.config.eval.problems)):
         places = [place for chunk in group for place in _crossroads(solving, chunk)]
         places.sort(key=lambda place: len(place.prompt))

@@ -108,6 +108,7 @@ def _meaning_of_weights(config: ConfigDict) -> dict[str, object]:
     del world["ordered_letters"]  # the only part of a world that leaves its token ids alone
     world["lexicon"] = fingerprint(lexicon_of(problem_set(config).world))
     return {
+        "imported.tokenizer": config.imported.tokenizer,
         **{f"model.{key}": value for key, value in model.architecture().items()},
         **{f"data.{key}": value for key, value in world.items()},
     }

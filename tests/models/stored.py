@@ -24,6 +24,8 @@ SETTINGS = {
     "gpt2": GPT2,
     "llama": LLAMA | {"rope_scaling": STRETCH | {"original_max_position_embeddings": 32}},
     "qwen2": LLAMA | {"model_type": "qwen2", "tie_word_embeddings": True},
+    "gpt_neox": {key: LLAMA[key] for key in list(LLAMA)[1:6] if "value" not in key}
+    | {"model_type": "gpt_neox"},
 }
 
 
@@ -35,6 +37,20 @@ def _shapes(family, vocab_size):
         named = {f"h.{at}.{name}": shape for at in range(3) for name, shape in modules.items()}
         for name, shape in (named | {"ln_f": (32,)}).items():
             yield from {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}.items()
+        return
+    if family == "gpt_neox":
+        yield from dict.fromkeys(
+            ("gpt_neox.embed_in.weight", "embed_out.weight"), (vocab_size, 32)
+        ).items()
+        modules = {"input_layernorm": (32,), "post_attention_layernorm": (32,)}
+        modules |= {"attention.query_key_value": (96, 32), "attention.dense": (32, 32)}
+        modules |= {"mlp.dense_h_to_4h": (48, 32), "mlp.dense_4h_to_h": (32, 48)}
+        named = {f"layers.{at}.{name}": x for at in range(3) for name, x in modules.items()}
+        for name, shape in (named | {"final_layer_norm": (32,)}).items():
+            yield from {
+                f"gpt_neox.{name}.weight": shape,
+                f"gpt_neox.{name}.bias": shape[:1],
+            }.items()
         return
     yield from {"model.embed_tokens.weight": (vocab_size, 32), "model.norm.weight": (32,)}.items()
     if family == "llama":

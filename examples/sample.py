@@ -1,0 +1,12 @@
+"""Samples solutions from one of our runs, and gives them rewards."""
+
+import sys
+
+from igsm.data import generate
+from igsm.rewards import compute_score
+from igsm.sampler import Sampler
+
+sampler = Sampler(sys.argv[1], overrides={"eval.temperature": 0.8})
+problems = list(generate(sampler.problems, count=2))
+for problem, samples in zip(problems, sampler.sample(problems, count=4), strict=True):
+    print([compute_score("igsm", each["output"], problem, kind="strict") for each in samples])

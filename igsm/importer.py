@@ -1,0 +1,189 @@
+"""Makes a run of a Hugging Face model. It needs the extra `hf`, and runs no code of the model's."""
+
+import dataclasses
+import json
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+from tokenizers import Tokenizer
+
+from igsm.data.text.vocabulary import vocabulary
+from igsm.errors import UserError
+from igsm.evaluation.model_words import Markers, Tokenized, model_words
+from igsm.evaluation.sets import validate_eval
+from igsm.language.phrases import MARKERS, Phrase
+from igsm.runs import files, user_names
+from igsm.runs.checkpoints import Saver
+from igsm.runs.config import from_stored, load_config, with_overrides
+from igsm.runs.hashes import fingerprint
+from igsm.runs.locks import LOCK, locked
+from igsm.runs.results import write_lines
+from igsm.runs.run import Run
+from igsm.runs.settings import model_config, problem_set
+from models import ModelConfig
+from models.config import Decides
+from models.pretrained import PretrainedError, load_pretrained, model_folder
+
+__all__ = ["import_model"]
+
+logger = logging.getLogger(__name__)
+
+_GPT2, _GPT2_SIZE, _GPT2_PADDED_SIZE = "openai-community/gpt2", 50_257, 50_304
+_IN_GPT2 = (Phrase.END, Phrase.PROBLEM, Phrase.SOLUTION, Phrase.ANSWER, Phrase.END)
+
+
+def import_model(
+    name: str | os.PathLike,
+    workdir: epath.PathLike,
+    config: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    markers: Mapping[str, str] | None = None,
+    tokenizer: str | None = None,
+) -> Run:
+    """`name` is a folder or a name on the hub. `config` and `overrides` say what its problems are.
+
+    They are by default `med`'s, or for our own export its run's. `markers` may name the `start`,
+    `problem`, `solution`, `answer` and `end` of a prompt, each as text or as `id:N`.
+    """
+    path = files.resolve(workdir)
+    _require_empty(path)
+    for key in overrides or {}:
+        if key.startswith(("model.", "imported.")) and key != "model.dtype":
+            raise UserError(f"{key} is read from the model, and cannot be set")
+    try:
+        folder = model_folder(name, "config.json", "igsm.json", "tokenizer.json")
+        model = load_pretrained(name)
+        tokens = _read_tokenizer(model_folder(tokenizer, "tokenizer.json") if tokenizer else folder)
+    except PretrainedError as error:
+        raise UserError(str(error)) from None
+    if tokenizer and not tokens:
+        raise UserError(f"{tokenizer} has no tokenizer.json")
+
+    base, step = (
+        _origin(folder) if config is None and (folder / "igsm.json").exists() else (None, 0)
+    )
+    made = with_overrides(
+        base or load_config(config or "med", {"model.dtype": "float32"}), overrides or {}
+    )
+    made = _with_shape(user_names.pinned_everywhere(made), model.config, overrides or {})
+    if not step:
+        step, own = 1, {"train.steps": 1, "imported.vocab_size": model.config.vocab_size}
+        made = with_overrides(made, own)
+    if markers or not _has_our_tokens(made, tokens, model.config.vocab_size):
+        settings = json.loads((folder / "config.json").read_bytes())
+        made = _with_tokenizer(made, tokens or _gpt2(model.config), settings, markers or {})
+    validate_eval(made)
+
+    run = Run(path, made)
+    with locked(path):
+        _require_empty(path)
+        run.checkpoints.mkdir()
+        saver = Saver(run.checkpoints, made)
+        try:
+            saver.save(step, weights=model)
+        finally:
+            saver.close()
+        write_lines(path / "metrics.jsonl", [{"step": step}])
+        run.store_config()  # last, so that half an import is no run
+    return run
+
+
+def _require_empty(path: epath.Path) -> None:
+    if path.exists() and (not path.is_dir() or any(x.name != LOCK for x in path.iterdir())):
+        raise UserError(f"{path} is not an empty folder; use another --workdir")
+
+
+def _origin(folder: Path) -> tuple[ConfigDict, int]:
+    try:
+        origin = json.loads((folder / "igsm.json").read_bytes())
+        return with_overrides(from_stored(origin["config"]), {"model.block": ""}), int(
+            origin["step"]
+        )
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{folder / 'igsm.json'} is damaged; give --config instead") from error
+
+
+def _with_shape(config: ConfigDict, model: ModelConfig, given: Mapping[str, Any]) -> ConfigDict:
+    ours = dataclasses.replace(model_config(config), block=None)
+    if ours.architecture() != model.architecture() or config.model.block:
+        options = {name: getattr(model, name) for name in model.defaults(Decides.ARCHITECTURE)}
+        options |= {"block": "", "rotary_stretch": tuple(model.rotary_stretch or ())}
+        config = with_overrides(config, {f"model.{name}": x for name, x in options.items()})
+    if model.positions == "learned" and "eval.context" not in given:
+        config.eval.context = min(config.eval.context, model.max_positions)
+    return config
+
+
+def _read_tokenizer(folder: Path) -> Tokenizer | None:
+    if not (file := folder / "tokenizer.json").exists():
+        return None
+    try:
+        return Tokenizer.from_file(str(file))
+    except Exception as error:  # the library has no class of its own
+        raise UserError(f"{file} is damaged: {error}") from None
+
+
+def _has_our_tokens(config: ConfigDict, tokenizer: Tokenizer | None, size: int) -> bool:
+    """As our export has, or a model that was trained on our rows with their compact ids."""
+    if not tokenizer and size >= _GPT2_SIZE:
+        return False
+    ours = vocabulary(problem_set(config).world).tokens
+    theirs = tokenizer.get_vocab() if tokenizer else {token: at for at, token in enumerate(ours)}
+    return size == len(ours) and sorted(theirs, key=theirs.__getitem__) == ours
+
+
+def _gpt2(model: ModelConfig) -> Tokenizer:
+    if not _GPT2_SIZE <= model.vocab_size <= _GPT2_PADDED_SIZE:
+        raise UserError(
+            f"the model has no tokenizer.json, and its {model.vocab_size} tokens are neither "
+            "GPT-2's nor those of this config's world; give --tokenizer, or the right --config"
+        )
+    logger.info("The model has no tokenizer.json, so GPT-2's is taken")
+    try:
+        return Tokenizer.from_file(str(model_folder(_GPT2, "tokenizer.json") / "tokenizer.json"))
+    except PretrainedError as error:
+        raise UserError(f"{error}; give --tokenizer a folder") from None
+
+
+def _with_tokenizer(
+    config: ConfigDict, tokenizer: Tokenizer, settings: Mapping[str, Any], given: Mapping[str, str]
+) -> ConfigDict:
+    if config.data.tokens == "plan":
+        raise UserError("a model of plans must have our own token ids, and no other tokenizer")
+    if unknown := set(given) - set(Markers._fields):
+        raise UserError(f"no marker {min(unknown)!r}; choose from {', '.join(Markers._fields)}")
+    markers, text = _usual_markers(tokenizer, settings)._replace(**given), tokenizer.to_str()
+    if not markers.end:
+        raise UserError("the model's config.json has no eos_token_id; give --end-marker")
+    logger.info("Markers: %s", ", ".join(f"{k} {v!r}" for k, v in markers._asdict().items()))
+    changes = {f"imported.{name}": marker for name, marker in markers._asdict().items()}
+    changes |= {"imported.tokenizer": fingerprint({"tokenizer": text}), "code.tokenizer": text}
+    # These are the text as it stands, and need no table.
+    changes |= {"data.tokens": "word", "imported.vocab_size": settings["vocab_size"]}
+    config = with_overrides(config, changes)
+    words = model_words(config)
+    assert isinstance(words, Tokenized)
+    words.encode("".join(vocabulary(problem_set(config).world).tokens))  # refuses what it cannot
+    return config
+
+
+def _usual_markers(tokenizer: Tokenizer, settings: Mapping[str, Any]) -> Markers:
+    """With GPT-2's tokens, the paper's; else ours, if the tokenizer has them; else plain words."""
+    if tokenizer.token_to_id("<|endoftext|>") == MARKERS[Phrase.END]:
+        return Markers(*(f"id:{MARKERS[marker]}" for marker in _IN_GPT2))
+    if all(tokenizer.token_to_id(marker) is not None for marker in _IN_GPT2):
+        return Markers(*(f"id:{tokenizer.token_to_id(marker)}" for marker in _IN_GPT2))
+
+    def special(key: str) -> str:
+        ids = settings.get(key)
+        return "" if ids in (None, []) else f"id:{ids[0] if isinstance(ids, list) else ids}"
+
+    return Markers(
+        special("bos_token_id"), "Problem:", "\nSolution:", "\nAnswer:", special("eos_token_id")
+    )
