@@ -1,6 +1,7 @@
 """Our rows as an endless stream of the library `datasets`."""
 
 import itertools
+from collections.abc import Iterator
 
 from datasets import IterableDataset
 
@@ -10,7 +11,7 @@ world = World(modulus=5, hierarchies=1, category_size=4, ordered_letters=True)
 rows = training_rows(ProblemSet(max_op=2, max_ip=3, world=world), 192, gpt2_ids=True)
 
 
-def stream(shards):
+def stream(shards: list[int]) -> Iterator[dict]:
     """Each shard is a stretch of rows of its own, so workers and hosts share none."""
     for shard in shards:
         yield from map(rows.__getitem__, range(shard * 2**26, (shard + 1) * 2**26))

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 
 from igsm.data.text.vocabulary import vocabulary
 from igsm.errors import UserError
-from igsm.evaluation.model_words import Markers, Tokenized, model_words
+from igsm.evaluation.model_words import Markers, model_words
 from igsm.evaluation.sets import validate_eval
 from igsm.language.phrases import MARKERS, Phrase
 from igsm.runs import files, user_names
@@ -167,9 +167,7 @@ def _with_tokenizer(
     # These are the text as it stands, and need no table.
     changes |= {"data.tokens": "word", "imported.vocab_size": settings["vocab_size"]}
     config = with_overrides(config, changes)
-    words = model_words(config)
-    assert isinstance(words, Tokenized)
-    words.encode("".join(vocabulary(problem_set(config).world).tokens))  # refuses what it cannot
+    model_words(config)  # which refuses a marker that cannot work
     return config
 
 
