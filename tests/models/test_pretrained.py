@@ -21,6 +21,7 @@ FROM_TRANSFORMERS = {
     "gpt2": [-0.18778, -1.13109, -1.04814, 0.90964],
     "llama": [0.55055, 1.87141, -0.83139, -1.55875],
     "qwen2": [-2.14145, -1.02247, 1.79418, -1.15813],
+    "gpt_neox": [0.5456, -0.70721, 1.11988, 0.05443],  # with transformers' default config
 }
 forward = jax.jit(Transformer.__call__)
 
