@@ -2,12 +2,13 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 DEMO := runs/demo
+RESULTS := runs/shipped
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 # Few of the installed modules are ever imported, so each is compiled then, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow bench pins
+.PHONY: install demo results test test-slow bench pins
 
 install: $(VENV)/installed
 
@@ -23,6 +24,13 @@ $(VENV)/installed: pyproject.toml $(wildcard constraints/*.txt)
 demo: install
 	$(BIN)/python train.py --config=ml_collections_configs/tiny.py --workdir=$(DEMO)
 	$(BIN)/python eval.py --workdir=$(DEMO) --tasks=accuracy,linear,layers --config.probe.markers=false
+
+# On copies, so that everything is measured afresh.
+results: install
+	rm -rf $(RESULTS) && mkdir -p runs && cp -R trained $(RESULTS)
+	$(BIN)/igsm eval --workdir=$(RESULTS)/shallow --tasks=accuracy,layers,rewiring
+	$(BIN)/igsm eval --workdir=$(RESULTS)/deep --tasks=accuracy,layers,rewiring
+	$(BIN)/igsm report $(RESULTS)
 
 test: install
 	$(BIN)/ruff check

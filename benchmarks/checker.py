@@ -1,10 +1,11 @@
-"""How many med solutions the checker grades in a second, on one core."""
+"""How many med solutions the checker grades, or rewards, in a second, on one core."""
 
 from collections.abc import Iterator
 
 from benchmarks.timing import Row, race
 from igsm.checking import check
 from igsm.data import ProblemSet, generate
+from igsm.rewards import compute_score
 
 
 def measure() -> Iterator[Row]:
@@ -22,3 +23,13 @@ def measure() -> Iterator[Row]:
         taken = race({case: lambda: count_correct(case)})[case]  # noqa: B023
         note = f"{count_correct(case)} of {len(records)} correct"
         yield Row(f"Checking med solutions, {case}", len(records) / taken, "a second", note=note)
+
+    def reward() -> float:
+        return sum(compute_score("", *each) for each in zip(replies, records, strict=True))
+
+    replies = [
+        f"<think>{x['solution']}</think> So the answer is \\boxed{{{x['answer']}}}."
+        for x in records
+    ]
+    taken, note = race({"": reward})[""], f"{reward():.0f} of {len(records)} rewarded"
+    yield Row("Rewarding replies to med problems", len(records) / taken, "a second", note=note)

@@ -29,6 +29,8 @@ PLANNING_SHAPES = {
     "4-layers": (4, 4, 224),
     "2-layers": (2, 5, 448),
 }
+# The winners of `planning_rates`.
+PLANNING_RATES = {"8-layers": 0.01, "2-layers-double": 0.01, "4-layers": 0.01, "2-layers": 0.01}
 RATES = axis("train.learning_rate", (0.005, 0.01, 0.02))
 _CORE_RATE = 1.5e10  # FLOP/s
 
@@ -115,6 +117,33 @@ def cpu_rates() -> Sweep:
     return Sweep(grid({"": config}, _shapes(CPU_SHAPES), RATES), ("accuracy",), _CORE_RATE)
 
 
+def _planning_shapes() -> dict[str, dict[str, float]]:
+    shapes = _shapes(PLANNING_SHAPES).items()
+    return {name: {**keys, "train.learning_rate": PLANNING_RATES[name]} for name, keys in shapes}
+
+
+def planning() -> Sweep:
+    """Results 7 and 8 on planning alone. docs/results.md has its design and its results."""
+    cells = grid({"": load_config("planning")}, _planning_shapes(), axis("seed", (0, 1, 2)))
+    cells.sort(key=lambda cell: cell.config.seed)
+    return Sweep(cells, ("accuracy", "layers", "rewiring"), _CORE_RATE)
+
+
+def planning_beyond() -> Sweep:
+    """Questions that the paper does not ask, with the first seed of `planning`."""
+    config, shapes = load_config("planning"), _planning_shapes()
+    deep, shallow = shapes["8-layers"], shapes["2-layers-double"]
+    longer, canon = {"train.steps": 3 * config.train.steps}, {"model.canon": True}
+    changes = {
+        "2-layers-double-longer": shallow | longer,
+        "2-layers-looped": deep | {"model.layers": 2, "model.loops": 4},
+        "2-layers-double-canon": shallow | canon,
+        "8-layers-canon": deep | canon,
+        "8-layers-longer": deep | longer,
+    }
+    return Sweep(grid({"": config}, changes), ("accuracy", "layers"), _CORE_RATE)
+
+
 def _short_planning() -> ConfigDict:
     """Half a run, with a seed of its own. It meets no test problem."""
     config = load_config("planning", {"seed": 100, "train.steps": 2_000, "train.log_every": 1})
@@ -150,7 +179,7 @@ def smoke() -> Sweep:
 
 
 def get_config(name: str = "") -> Sweep:
-    on_cpus = (planning_trials, planning_rates, cpu, cpu_rates, smoke)
+    on_cpus = (planning, planning_beyond, planning_trials, planning_rates, cpu, cpu_rates, smoke)
     sweeps = {each.__name__: each for each in (paper, weekend, gpu, *on_cpus)}
     if name not in sweeps:
         raise UserError(f"choose one of {', '.join(f'depth_width:{each}' for each in sweeps)}")

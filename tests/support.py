@@ -74,3 +74,11 @@ def killed_at_write(turn):
 
     with mock.patch.object(os, "replace", replace):
         yield
+
+
+def distances(graph, question):
+    found, reached = {}, [question]
+    for distance in range(len(graph)):
+        found = dict.fromkeys(reached, distance) | found
+        reached = list({source for name in reached for source in graph[name].inputs})
+    return found

@@ -1,6 +1,8 @@
+import gzip
 import json
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from matplotlib.image import imread
 
@@ -25,6 +27,17 @@ def test_records_tokens_and_the_api_agree(tmp_path, capsysbinary):
     words = Vocabulary(SMALL_WORLD)
     for row, record in zip(np.load(tmp_path / "ids.npy"), records, strict=True):
         assert f"{record['question']}<solution> {record['solution']}<answer>" in words.decode(row)
+
+
+def test_a_files_name_says_how_it_is_written(tmp_path):
+    for name in ("p.jsonl", "p.jsonl.gz", "p.parquet"):
+        assert main(["generate", *SMALL, "--count=20", f"--out={tmp_path / name}"]) == 0
+    plain = (tmp_path / "p.jsonl").read_bytes()
+    assert gzip.decompress((tmp_path / "p.jsonl.gz").read_bytes()) == plain
+    rows = pyarrow.parquet.read_table(tmp_path / "p.parquet").to_pylist()
+    for row, line in zip(rows, plain.splitlines(), strict=True):
+        layers = {name: items for name, items in row["layers"].items() if items is not None}
+        assert row | {"layers": layers} == json.loads(line)
 
 
 def test_prompts_hold_the_background_and_training_examples(tmp_path):

@@ -136,6 +136,14 @@ def test_an_option_matches_numpy(options):
     close(forward(model, TOKENS)[0], reference(model, TOKENS[0])[1])
 
 
+def test_a_summed_embedding_adds_a_tokens_own_row_its_groups_and_its_uses():
+    model = random_model(dataclasses.replace(CONFIG, embedding="summed"))
+    own, group, use = model.embedding[...], model.group_embedding[...], model.use_embedding[...]
+    expected = own[TOKENS] + group[TOKENS // 4] + use[TOKENS % 4]
+    np.testing.assert_allclose(model.embed(TOKENS), expected, atol=1e-6)
+    assert model.config.parameters() == sum(x.size for x in jax.tree.leaves(model))
+
+
 def test_attention_dropout_keeps_the_mean():
     model = random_model(dataclasses.replace(CONFIG, layers=1, attention_dropout=0.25))
     # With no MLP, the last state is linear in the attention weights.

@@ -17,14 +17,7 @@ from igsm.runs.config import with_overrides
 from igsm.runs.results import read_lines, where
 from models import Transformer
 from tests.models.stored import patched_slowly
-
-
-def distances(graph, question):
-    found, reached = {}, [question]
-    for distance in range(len(graph)):
-        found = dict.fromkeys(reached, distance) | found
-        reached = list({source for name in reached for source in graph[name].inputs})
-    return found
+from tests.support import distances
 
 
 def test_a_pair_differs_in_its_question_and_each_step_serves_only_its_own(unbroken):
