@@ -51,9 +51,9 @@ class _Ours:
 def _peer_step(config: ConfigDict, ours: _Ours, vocab_size: int = 0) -> Callable[[], Any]:
     from benchmarks import peer
 
-    end, (tokens, roles) = vocabulary(problem_set(config).world).end, jax.device_get(ours.rows)
-    inputs = np.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=end)
-    labels = np.where(carries_loss(config.data, roles), tokens, -100)
+    end, rows = vocabulary(problem_set(config).world).end, jax.device_get(ours.rows)
+    inputs = np.pad(rows.tokens[:, :-1], ((0, 0), (1, 0)), constant_values=end)
+    labels = np.where(carries_loss(config.data, rows.roles), rows.tokens, -100)
     model = peer.neox(ours.state.model, config.data.context, end, vocab_size)
     return peer.training_step(model, config, inputs, labels)
 

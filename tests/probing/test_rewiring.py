@@ -58,7 +58,7 @@ def test_the_effect_is_that_of_running_on_from_the_donors_state(pairs, one_devic
             lambda depth, _: Context(model.config, depth, positions, turn, None, None),
             start=jax.numpy.asarray(layer),
         )
-        first, second = model.logits(after.x_BTD[0, -1])[np.array(pair.choices)]
+        first, second = np.asarray(model.logits(after.x_BTD[0, -1]))[list(pair.choices)]
         assert effects[0, layer - 1] == pytest.approx(first - second - receiver[0], abs=1e-5)
     assert effects[0, -1] == pytest.approx(donor[0] - receiver[0], abs=1e-5)
     assert abs(effects[0, 0] - effects[0, -1]) > 1e-4
