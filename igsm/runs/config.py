@@ -97,7 +97,8 @@ def with_overrides(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDi
 def require_key(key: str, known: Mapping[str, Any]) -> None:
     if key not in known:
         same_name = [k for k in known if k.rpartition(".")[2] == key.rpartition(".")[2]]
-        hint = _suggestion(key, same_name, cutoff=0) or _suggestion(key, known)
+        mistyped = _suggestion(key, known, cutoff=0.9)
+        hint = mistyped or _suggestion(key, same_name, cutoff=0) or _suggestion(key, known)
         raise UserError(f"no config key {key!r}{hint or '; start at docs/config.md for the keys'}")
 
 

@@ -121,17 +121,18 @@ def saving(setting: Setting, workdir: epath.Path | None) -> str:
 def _save_list_and_restore(folder: epath.Path) -> str:
     config, mesh = load_config("smoke", {"train.keep_last": 1}), _split_mesh()
     _on_all(lambda: Lease(folder / "lease.json").release() if is_main_process() else None)
-    model, saver = random_model(config, mesh), checkpoints.Saver(folder, config)
+    saved = folder / "checkpoints"  # the saver keeps its record beside this
+    model, saver = random_model(config, mesh), checkpoints.Saver(saved, config)
     try:
         for step in (1, 2):
             _on_all(functools.partial(saver.save, step, weights=model))
             _on_all(saver.wait)
             # The second listing must lack the step that another process has since removed.
-            if any(listed != [step] for listed in _on_all(lambda: checkpoints.list_steps(folder))):
+            if any(listed != [step] for listed in _on_all(lambda: checkpoints.list_steps(saved))):
                 raise Failure(f"after the save of step {step}, a listing has other steps")
     finally:
         saver.close()
-    restored = checkpoints.restore(folder / "2", "weights", model_shapes(config, mesh))
+    restored = checkpoints.restore(saved / "2", "weights", model_shapes(config, mesh))
     same: Callable[..., Any] = jax.jit(lambda *models: jax.tree.map(jnp.array_equal, *models))
     if not all(jax.device_get(jax.tree.leaves(same(model, restored)))):
         raise Failure("the restored weights differ from the saved ones")

@@ -1,3 +1,4 @@
+import functools
 import re
 
 import jax
@@ -49,9 +50,10 @@ def test_a_token_that_can_start_a_right_step_for_both_questions_is_not_contraste
     record = {"layers": {upper: [a, b], lower: [c, d]}, "problem": "How many.", "format": "pq"}
     record["question"] = f"How many {lower} does {a} have?"
     a_c, a_d, b_c, b_d = 0, 1, 8, 9
-    assert _spell(world, record, _Option(a_c, b_d, b_c, ([a_c], [b_c, a_d])), 1) is None
-    assert _spell(world, record, _Option(a_c, b_d, b_c, ([a_c, b_d], [b_c])), 1) is None
-    pair = _spell(world, record, _Option(a_c, b_d, b_c, ([a_c, a_d], [b_c])), 1)
+    spell = functools.partial(_spell, world, vocabulary(world), record)
+    assert spell(_Option(a_c, b_d, b_c, ([a_c], [b_c, a_d])), 1) is None
+    assert spell(_Option(a_c, b_d, b_c, ([a_c, b_d], [b_c])), 1) is None
+    pair = spell(_Option(a_c, b_d, b_c, ([a_c, a_d], [b_c])), 1)
     assert [vocabulary(world).tokens[token] for token in pair.choices] == [f" {a}", f" {b}"]
 
 

@@ -27,7 +27,7 @@ def weights_of(step, config):
 def save(path, steps, overrides=None):
     """Adds checkpoints of known weights, sharded four ways, to the run at `path`."""
     run, mesh = Run(files.resolve(path), load_config("smoke", overrides)), make_mesh(4)
-    record_start(run, mesh, 0)
+    record_start(run, mesh, max(run.steps(), default=None))
     saver = checkpoints.Saver(run.checkpoints, run.config)
     for step in steps:
         shardings = shardings_of(model_shapes(run.config, mesh))
@@ -84,11 +84,11 @@ def test_another_models_checkpoint_is_refused(run, tmp_path):
         run.load(one_device())
 
 
-def test_run_of_another_data_version_is_refused(run):
+def test_run_of_an_unknown_data_version_is_refused(run):
     stored = json.loads((run.path / "config.json").read_text())
     stored["versions"]["data"] = -1
     (run.path / "config.json").write_text(json.dumps(stored))
-    with pytest.raises(UserError, match="has the versions"):
+    with pytest.raises(UserError, match="has data version -1"):
         Run.open(run.path)
 
 
