@@ -6,7 +6,8 @@ import sys
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 name, most_tokens = sys.argv[1], int(sys.argv[2])
-tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name)
+tokenizer = AutoTokenizer.from_pretrained(name)
+model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")  # bfloat16 is slow on most CPUs
 for record in map(json.loads, sys.stdin):
     chat = [{"role": "user", "content": record["prompt"]}]
     inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
