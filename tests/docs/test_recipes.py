@@ -27,7 +27,7 @@ def run(script, *arguments, **options):
 
 def test_sampling(workdir, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", str(workdir)])
-    runpy.run_path(ROOT / "examples/sample.py")
+    runpy.run_path(str(ROOT / "examples/sample.py"))
     assert capsys.readouterr().out == "[0.0, 0.0, 0.0, 0.0]\n" * 2
 
 

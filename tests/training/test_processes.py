@@ -64,7 +64,7 @@ def launch(folder, step, number):
 @pytest.mark.usefixtures("every_process_caches")
 def test_two_processes_train_stop_resume_and_fail_together(unbroken, one_device, tmp_path):
     # With a config already stored, no time goes on checking the context again.
-    record_start(Run(resolve(tmp_path / "run"), unbroken.config), one_device, 0)
+    record_start(Run(resolve(tmp_path / "run"), unbroken.config), one_device, None)
     statuses, logs = launch(tmp_path, 5, signal.SIGTERM)
     assert statuses == [75, 75], logs
     assert ["Preempted at step 7" in log for log in logs] == [True, False]

@@ -55,15 +55,14 @@ def drawn(tokens):
         opens = [at for at, x in enumerate(row) if words.tokens[x].startswith((" What", " How"))]
         edges = [*(at for at in opens if at < row.index(words.end)), row.index(words.end)]
         for start, stop in itertools.pairwise(edges):
-            text = words.decode(row[start:stop])
+            statements = row[: edges[0]]
+            text = words.decode(statements + row[start:stop]).removeprefix(words.decode(statements))
             question, _, solution = text.strip().partition("?")
             solution = solution.removeprefix(Phrase.SOLUTION).replace(Phrase.ANSWER, " Answer:")
             own = record | {"question": f"{question}?", "solution": solution.strip()}
             assert start > edges[0] or own["question"] == record["question"]
             places = [*range(edges[0] + 1), *range(start + 1, stop + 1)]
-            found.append(
-                Asked(number, places, [*row[: edges[0]], *row[start:stop], words.end], own)
-            )
+            found.append(Asked(number, places, [*statements, *row[start:stop], words.end], own))
     return rows, found
 
 
