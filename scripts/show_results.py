@@ -139,9 +139,8 @@ def main() -> None:
     docs = parser.parse_args().docs
 
     def read(sweep: str) -> list[Line]:
-        return [
-            x for path in sorted((docs / "results" / sweep).iterdir()) for x in read_lines(path)
-        ]
+        paths = sorted(docs.glob(f"results/{sweep}/*.jsonl"))
+        return [line for path in paths for line in read_lines(path)]
 
     planning, beyond, trials = read("planning"), read("beyond"), read("trials")
     losses = where(read("rates") + trials, metric="loss")
