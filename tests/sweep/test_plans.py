@@ -48,6 +48,18 @@ def test_the_cpu_sweep_matches_sizes_and_differs_in_nothing_but_shape_and_seed()
         assert differences(config, sweep.cells[0].config).keys() <= {"seed", *SHAPE_KEYS}
 
 
+def test_the_planning_sweep_matches_sizes_and_differs_in_nothing_but_shape_rate_and_seed():
+    validate(sweep := load_sweep("depth_width:planning"))
+    assert len(sweep.cells) == 12
+    for name, config in sweep.cells:
+        model = config.model
+        width = model.heads * model.head_dim
+        weights = model.layers * (4 * width**2 + 2 * width * model.mlp_dim)
+        assert weights == (983_040 if "double" in name else 491_520)
+        free = {"seed", "train.learning_rate", *SHAPE_KEYS}
+        assert differences(config, sweep.cells[0].config).keys() <= free
+
+
 @pytest.mark.parametrize(("parameters", "layers"), [(25_500, 1), (10**5, 12), (85 * 10**6, 16)])
 def test_a_matched_shape_has_as_many_weights_as_asked(parameters, layers):
     config = load_config("smoke", matched_shape(parameters, layers))
