@@ -9,6 +9,7 @@ import concurrent.futures
 import contextlib
 import json
 import logging
+import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -84,6 +85,8 @@ class Saver:
         self._folder, self._config = folder, config
         self._kept_quiet = contextlib.ExitStack()
         self._kept_quiet.enter_context(_failures_unlogged())
+        self._usual_hook, sys.unraisablehook = sys.unraisablehook, self._show_unraisable
+        self._has_failed = False
         self._checkpointer = ocp.AsyncCheckpointer(
             ocp.CompositeCheckpointHandler(),
             # Else a failure to make a folder leaves threads waiting for it.
@@ -131,6 +134,13 @@ class Saver:
         finally:
             self._thread.shutdown()
             self._kept_quiet.close()
+            if not self._has_failed:  # else its writes may still be in flight
+                sys.unraisablehook = self._usual_hook
+
+    def _show_unraisable(self, event: "sys.UnraisableHookArgs") -> None:
+        """Once one write has failed, TensorStore ends each of the others with a traceback."""
+        if str(event.exc_value) != "Event loop is closed":
+            self._usual_hook(event)
 
     def _finish(self, step: int, identity: str) -> None:
         try:
@@ -145,6 +155,7 @@ class Saver:
                     _remove(self._folder / str(old))
 
     def _failed(self, step: int, error: Exception) -> OSError:
+        self._has_failed = True
         return OSError(
             f"could not save step {step} in {self._folder} ({_first_line(error)}); earlier "
             "checkpoints are intact, so mend that and run the command again"

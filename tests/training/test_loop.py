@@ -143,7 +143,11 @@ def test_damaged_newest_checkpoint_is_named_and_kept(smoke, halfway):
     assert contents(halfway) == before
 
 
-def test_failed_save_ends_the_run_and_spares_earlier_checkpoints(smoke, halfway, caplog):
+def test_failed_save_ends_the_run_and_spares_earlier_checkpoints(
+    smoke, halfway, caplog, monkeypatch
+):
+    unraisable = []
+    monkeypatch.setattr("sys.unraisablehook", unraisable.append)
     before, limits = contents(halfway / "checkpoints"), resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def fill_the_disk(_):
@@ -158,6 +162,16 @@ def test_failed_save_ends_the_run_and_spares_earlier_checkpoints(smoke, halfway,
     assert Run.open(halfway).steps() == [10]
     assert before.items() <= contents(halfway / "checkpoints").items()
     assert "Traceback" not in caplog.text
+
+    class LateWrite:
+        def __init__(self, message):
+            self.message = message
+
+        def __del__(self):
+            raise RuntimeError(self.message)
+
+    LateWrite("Event loop is closed"), LateWrite("another fault")
+    assert [str(event.exc_value) for event in unraisable] == ["another fault"]
 
 
 def test_loss_that_is_not_finite_displaces_no_checkpoint(smoke, halfway, monkeypatch):
