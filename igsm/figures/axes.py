@@ -1,4 +1,4 @@
-"""Grids of plots, and axes that show an accuracy."""
+"""Grids of plots, and axes that show an accuracy or a count."""
 
 import math
 from collections.abc import Iterable
@@ -41,3 +41,7 @@ def as_accuracy(plots: Iterable[Axes], label: str) -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         if (place := axes.get_subplotspec()) and place.is_first_col():
             axes.set_ylabel(label)
+
+
+def whole_numbers_across(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

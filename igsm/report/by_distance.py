@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from igsm.figures.axes import as_accuracy, grid_of_plots
+from igsm.figures.axes import as_accuracy, grid_of_plots, whole_numbers_across
 from igsm.figures.tables import grouped
 from igsm.report.drawing import (
     means_and_seeds,
@@ -72,7 +71,7 @@ def planning(on_split: SplitScores) -> Figure | None:
         distances, chances = zip(*along("distance", alike, "chance"), strict=True)
         axes.plot(distances, list(map(statistics.fmean, chances)), ":", color="0.4", label="chance")
         axes.set(title=name, xlabel=_AXIS)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        whole_numbers_across(axes)
     as_accuracy(plots, f"next parameter right\n({on_split.split} buckets)")
     shared_legend(figure)
     return figure
@@ -113,5 +112,5 @@ def layers_of_one_model(axes: Axes, lines: Sequence[Line], depth: int) -> None:
     means_and_seeds(axes, control, label="untrained", color="C3", marker="s", linestyle="--")
     axes.axhline(READ_OUT_ACCURACY, color="0.4", linestyle=":", linewidth=1)
     axes.set_xlabel(_AXIS)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    whole_numbers_across(axes)
     axes.legend(fontsize="x-small", ncols=1 + depth // 4, loc="lower left", columnspacing=0.8)

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from igsm.errors import UserError
-from igsm.figures.axes import as_accuracy, grid_of_plots
+from igsm.figures.axes import as_accuracy, grid_of_plots, whole_numbers_across
 from igsm.figures.tables import Table
 from igsm.report import tidy
 from igsm.report.drawing import MARKERS, means_and_seeds
@@ -200,7 +199,7 @@ def _by_op(variants: Sequence[Variant], split: str, decoder: str) -> Figure:
         style = {"color": f"C{rank % 10}", "marker": MARKERS[rank % len(MARKERS)]}
         means_and_seeds(axes, points, label=variant.name.replace("$", r"\$"), **style)
     axes.set_xlabel("op")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    whole_numbers_across(axes)
     axes.legend(fontsize="small")
     as_accuracy([axes], f"strictly correct\n({decoder}, {split} buckets)")
     return figure

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, PercentFormatter
 
-from igsm.figures.axes import as_accuracy, grid_of_plots
+from igsm.figures.axes import as_accuracy, grid_of_plots, whole_numbers_across
 from igsm.figures.tables import percent
 from igsm.report import paper
 from igsm.report.drawing import (
@@ -81,7 +81,7 @@ def by_op(on_split: SplitScores) -> Figure:
         axes.set(xlabel="op (shaded: trained on)", xlim=(left, max(on_split.ops.values()) + 0.5))
         low, high = (size_text(end(shape.parameters for shape in shapes)) for end in (min, max))
         axes.set_title(f"{low}{f' to {high}' * (high != low)} parameters")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        whole_numbers_across(axes)
         if axes.get_legend_handles_labels()[0]:
             axes.legend(fontsize="small")
     as_accuracy(plots, f"strictly correct\n({_setting(on_split)})")

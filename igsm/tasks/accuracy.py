@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 from ml_collections import ConfigDict
 
 from igsm.checking import Mistake, parse_problem
@@ -17,6 +17,7 @@ from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.evaluation.intervals import share_line
 from igsm.evaluation.sets import exact_sets, usual_sets
+from igsm.figures.axes import whole_numbers_across
 from igsm.figures.tables import Table, grouped, interval_text, percent
 from igsm.runs.results import Line, encode_lines, where
 from igsm.tasks.heights import height_lines, table_by_height
@@ -145,7 +146,7 @@ def _plot(lines: Sequence[Line], config: ConfigDict) -> Figure:
     axes.axvspan(left, trained_up_to + 0.5, color="0.9", zorder=0, label="training range")
     axes.set(xlabel="op", ylabel="strictly correct (95% interval)", ylim=(-0.02, 1.02))
     axes.set_xlim(left=left)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    whole_numbers_across(axes)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend()
     return figure

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from igsm.evaluation.intervals import share_line
+from igsm.figures.axes import whole_numbers_across
 from igsm.figures.tables import Table, grouped, interval_text, percent
 from igsm.runs.results import Line, where
 
@@ -41,4 +41,4 @@ def table_by_height(lines: Sequence[Line]) -> Table | None:
 
 def as_heights(axes: Axes) -> None:
     axes.set_xlabel("height of the question")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    whole_numbers_across(axes)

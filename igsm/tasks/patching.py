@@ -111,7 +111,8 @@ def _plot(lines: Sequence[Line], _: ConfigDict) -> Figure | None:
         axes.xaxis.set_major_formatter(lambda head, _: f"{head:.0f}" if head else "all")
     figure.suptitle(
         f"Logits moved toward the other question's first step ({lines[0]['set']}, "
-        f"{lines[0]['split']} buckets); all: the whole layer, with its MLP"
+        f"{lines[0]['split']} buckets); all: the whole layer, with its MLP",
+        wrap=True,
     )
     return figure
 

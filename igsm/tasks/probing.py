@@ -6,13 +6,14 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
 from igsm.errors import UserError
 from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.evaluation.sets import table_of_sets
+from igsm.figures.axes import whole_numbers_across
 from igsm.figures.tables import Table, grouped, interval_text, percent
 from igsm.probing.definitions import Probe, paper_probes
 from igsm.probing.probe_group import ProbeGroup, check_probe_keys
@@ -112,5 +113,5 @@ def band(axes: Axes, lines: Sequence[Line], along: str, **style: Any) -> None:
     (curve,) = axes.plot(places, column(lines, "value"), marker="o", markersize=4, **style)
     low, high = zip(*column(lines, "interval"), strict=True)
     axes.fill_between(places, low, high, color=curve.get_color(), alpha=0.15, linewidth=0)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    whole_numbers_across(axes)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

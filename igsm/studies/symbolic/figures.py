@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from igsm.figures.axes import grid_of_plots
+from igsm.figures.axes import grid_of_plots, whole_numbers_across
 from igsm.figures.tables import grouped
 from igsm.runs.results import Line, where
 
@@ -29,7 +28,7 @@ def accuracy(lines: Sequence[Line], paper: Mapping[int, float]) -> Figure:
     if paper:
         axes.plot(list(paper), list(paper.values()), "C3x", markersize=8, label="the paper")
     axes.set(xlabel="shots", ylabel="share correct", ylim=(0, 1))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    whole_numbers_across(axes)
     axes.legend(fontsize="small")
     return figure
 
