@@ -19,6 +19,8 @@ def main() -> None:
     last = Path("checkpoints", str(run.find_step(run.config.train.steps)))
     flags.out.mkdir(parents=True)
     shutil.copytree(flags.run / last, flags.out / last, ignore=shutil.ignore_patterns("optimizer"))
+    for mark in flags.out.rglob("commit_success.txt"):
+        mark.write_text("")  # Orbax notes the run's path there
     for name in ("config.json", "vocabulary.json", "metrics.jsonl"):
         shutil.copy(flags.run / name, flags.out)
 
