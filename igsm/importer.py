@@ -21,7 +21,7 @@ from igsm.runs import files, user_names
 from igsm.runs.checkpoints import Saver
 from igsm.runs.config import from_stored, load_config, with_overrides
 from igsm.runs.hashes import fingerprint
-from igsm.runs.locks import LOCK, locked
+from igsm.runs.locks import locked, require_empty
 from igsm.runs.results import write_lines
 from igsm.runs.run import Run
 from igsm.runs.settings import model_config, problem_set
@@ -52,7 +52,7 @@ def import_model(
     `problem`, `solution`, `answer` and `end` of a prompt, each as text or as `id:N`.
     """
     path = files.resolve(workdir)
-    _require_empty(path)
+    require_empty(path)
     for key in overrides or {}:
         if key.startswith(("model.", "imported.")) and key != "model.dtype":
             raise UserError(f"{key} is read from the model, and cannot be set")
@@ -82,7 +82,7 @@ def import_model(
 
     run = Run(path, made)
     with locked(path):
-        _require_empty(path)
+        require_empty(path)
         run.checkpoints.mkdir()
         saver = Saver(run.checkpoints, made)
         try:
@@ -92,11 +92,6 @@ def import_model(
         write_lines(path / "metrics.jsonl", [{"step": step}])
         run.store_config()  # last, so that half an import is no run
     return run
-
-
-def _require_empty(path: epath.Path) -> None:
-    if path.exists() and (not path.is_dir() or any(x.name != LOCK for x in path.iterdir())):
-        raise UserError(f"{path} is not an empty folder; use another --workdir")
 
 
 def _origin(folder: Path) -> tuple[ConfigDict, int]:

@@ -12,7 +12,7 @@ from igsm.errors import UserError
 from igsm.export.tokenizer import make_tokenizer
 from igsm.language.phrases import Phrase
 from igsm.runs import files
-from igsm.runs.locks import LOCK, locked
+from igsm.runs.locks import LOCK, locked, require_empty
 from igsm.runs.mesh import make_mesh
 from igsm.runs.run import Run
 from igsm.runs.settings import model_config, problem_set
@@ -24,7 +24,7 @@ __all__ = ["export"]
 def export(workdir: epath.PathLike, out: epath.PathLike, step: int | None = None) -> epath.Path:
     """Writes the checkpoint at `step`, or the newest, into a folder that is new or empty."""
     run, folder = Run.open(workdir), files.resolve(out)
-    _require_empty(folder)
+    require_empty(folder)
     world, context = problem_set(run.config).world, run.config.eval.context
     if run.config.imported.tokenizer:
         raise UserError(f"{run.path} was imported; use the folder that it came from")
@@ -59,13 +59,8 @@ def export(workdir: epath.PathLike, out: epath.PathLike, step: int | None = None
     }
     target = folder if files.in_bucket(folder) else files.resolve(os.path.realpath(folder))
     with locked(target):
-        _require_empty(folder)  # again, since another export may have come first
+        require_empty(folder)  # again, since another export may have come first
         for name, content in contents.items():
             files.write_atomically(target / name, content)
     (target / LOCK).unlink(missing_ok=True)  # whoever still waits for it finds the folder full
     return folder
-
-
-def _require_empty(folder: epath.Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(x.name != LOCK for x in folder.iterdir())):
-        raise UserError(f"{folder} is not an empty folder; choose another, or empty it")

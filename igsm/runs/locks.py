@@ -35,3 +35,9 @@ def _lease_in_turn(path: epath.Path) -> Lease:
             return Lease(path)
         except UserError:
             time.sleep(1 + random.random())
+
+
+def require_empty(folder: epath.Path) -> None:
+    """A lock does not count."""
+    if folder.exists() and (not folder.is_dir() or any(x.name != LOCK for x in folder.iterdir())):
+        raise UserError(f"{folder} is not an empty folder; choose another, or empty it")

@@ -19,9 +19,8 @@ def own_gpus(environment: Mapping[str, str]) -> list[int] | None:
     tasks, uneven = divmod(int(environment.get("SLURM_NTASKS", 1)), int(nodes))
     if not gpus:
         return None
-    if "SLURM_GPUS_PER_TASK" in environment or gpus < max(
-        tasks, on_node
-    ):  # it sees none but its own
+    sees_only_its_own = "SLURM_GPUS_PER_TASK" in environment or gpus < max(tasks, on_node)
+    if sees_only_its_own:
         return list(range(gpus))
     if uneven:
         return None
