@@ -22,6 +22,7 @@ from igsm.tasks.layers import READ_OUT_ACCURACY, balanced
 
 _FEWEST_CHOICES = 20  # at a distance, or its point is mostly noise
 _AXIS = "distance from the question"
+_LEGEND_ROWS = 14
 
 
 def along(axis: str, lines: Sequence[Line], key: str = "value") -> list[tuple[int, list[float]]]:
@@ -89,13 +90,16 @@ def layers(group: Group, **which: object) -> Figure | None:
     if (columns := max(map(len, rows))) == 1:
         rows, columns = [[*found]], min(len(found), 2 + (len(found) > 4))
     places = [model for row in rows for model in (*row, *[None] * (-len(row) % columns))]
-    figure, plots = grid_of_plots(len(places), columns, (3.3, 2.9), sharey=True)
+    width = 4.3 if len(rows[0]) == len({x.shape for x in rows[0]}) else 3.3  # each has a legend
+    figure, plots = grid_of_plots(len(places), columns, (width, 2.9), sharey=True)
     for axes, model in zip(plots, places, strict=True):
         if model is None:
             axes.remove()
             continue
         layers_of_one_model(axes, found[model], model.shape.depth)
         axes.set_title(f"{shape_label(group, model.shape)}, seed {model.run.config.seed}", size=10)
+        if model is [x for x in found if x.shape == model.shape][-1]:
+            legend_beside(axes)
     first = next(iter(found.values()))[0]
     label = f"nece, balanced ({first['method']})\n{first['set']}, {first['split']} buckets"
     as_accuracy(figure.axes, label)
@@ -105,7 +109,7 @@ def layers(group: Group, **which: object) -> Figure | None:
 def layers_of_one_model(axes: Axes, lines: Sequence[Line], depth: int) -> None:
     """From its `balanced` lines."""
     for (layer,), curve in sorted(grouped(lines, "layer").items()):
-        shade = colormaps["Blues"](0.25 + 0.75 * layer / depth)
+        shade = colormaps["viridis"](0.9 * (depth - layer) / max(1, depth - 1))
         points = along("distance", curve)
         means_and_seeds(axes, points, color=shade, marker="o", label=f"layer {layer}")
     control = [(distance, [max(own)]) for distance, own in along("distance", lines, "untrained")]
@@ -113,4 +117,11 @@ def layers_of_one_model(axes: Axes, lines: Sequence[Line], depth: int) -> None:
     axes.axhline(READ_OUT_ACCURACY, color="0.4", linestyle=":", linewidth=1)
     axes.set_xlabel(_AXIS)
     whole_numbers_across(axes)
-    axes.legend(fontsize="x-small", ncols=1 + depth // 4, loc="lower left", columnspacing=0.8)
+
+
+def legend_beside(axes: Axes) -> None:
+    """Inside the plot, so many entries would hide curves."""
+    columns = 1 + len(axes.get_legend_handles_labels()[1]) // _LEGEND_ROWS
+    axes.legend(
+        loc="center left", bbox_to_anchor=(1, 0.5), ncols=columns, fontsize="small", frameon=False
+    )
