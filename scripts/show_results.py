@@ -16,7 +16,7 @@ from igsm.evaluation.intervals import mean_share
 from igsm.figures import save_figure
 from igsm.figures.axes import as_accuracy, grid_of_plots
 from igsm.figures.tables import grouped, percent
-from igsm.report.by_distance import along, layers_of_one_model
+from igsm.report.by_distance import along, layers_of_one_model, legend_beside
 from igsm.report.drawing import means_and_seeds, shared_legend
 from igsm.report.paired import Comparison, difference_of
 from igsm.runs.results import Line, read_lines, where
@@ -122,13 +122,14 @@ def layers_figure(lines: list[Line], shapes: Sequence[str]) -> Figure:
     """A row for each shape, and a plot for each seed."""
     runs = grouped(where(lines, **PROBED), "shape", "seed")
     seeds = sorted({seed for _, seed in runs})
-    places = [(shape, seed) for shape in shapes for seed in seeds]
-    figure, plots = grid_of_plots(len(places), len(seeds), (3.3, 2.9), (0.8, 0.2), sharey=True)
+    places = [(shape, seed) for shape in shapes for seed in seeds if where(lines, shape=shape)]
+    figure, plots = grid_of_plots(len(places), len(seeds), (3.1, 3.2), (1.8, 0.2), sharey=True)
     for axes, (shape, seed) in zip(plots, places, strict=True):
         depth, label, _ = SHAPES[shape]
         axes.set_title(f"{label}, seed {seed}", size=10)
-        if (shape, seed) in runs:
-            layers_of_one_model(axes, balanced(runs[shape, seed]), depth)
+        layers_of_one_model(axes, balanced(runs.get((shape, seed), [])), depth)
+        if seed == seeds[-1]:
+            legend_beside(axes)
     as_accuracy(plots, "needed or not, balanced")
     return figure
 
