@@ -9,7 +9,6 @@ import concurrent.futures
 import contextlib
 import json
 import logging
-import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -22,6 +21,7 @@ from ml_collections import ConfigDict
 
 from igsm.errors import UserError
 from igsm.runs import files, models_check  # noqa: F401
+from igsm.runs.aftermath import hide_aftermath
 from igsm.runs.config import with_overrides
 from igsm.runs.runtime import is_main_process, on_main, together
 from igsm.runs.saves import Saves
@@ -59,10 +59,13 @@ def restore(path: epath.Path, item: str, shapes: Any) -> Any:
     def read() -> tuple[dict[str, jax.Array], int]:
         checksum = read_info(path)["checksums"][item]
         handler = ocp.StandardCheckpointHandler()
+        stop_hiding = hide_aftermath()
         try:
-            return handler.restore(path / item, args=ocp.args.StandardRestore(targets)), checksum
+            arrays = handler.restore(path / item, args=ocp.args.StandardRestore(targets))
         except Exception as error:  # Orbax and TensorStore raise all kinds
             raise _damaged(path, f"reading its {item}: {_first_line(error)}") from error
+        stop_hiding()
+        return arrays, checksum
 
     arrays, checksum = together(read)
     if int(jax.device_get(_checksum(arrays))) != checksum:
@@ -85,7 +88,7 @@ class Saver:
         self._folder, self._config = folder, config
         self._kept_quiet = contextlib.ExitStack()
         self._kept_quiet.enter_context(_failures_unlogged())
-        self._usual_hook, sys.unraisablehook = sys.unraisablehook, self._show_unraisable
+        self._stop_hiding = hide_aftermath()
         self._has_failed = False
         self._checkpointer = ocp.AsyncCheckpointer(
             ocp.CompositeCheckpointHandler(),
@@ -134,13 +137,8 @@ class Saver:
         finally:
             self._thread.shutdown()
             self._kept_quiet.close()
-            if not self._has_failed:  # else its writes may still be in flight
-                sys.unraisablehook = self._usual_hook
-
-    def _show_unraisable(self, event: "sys.UnraisableHookArgs") -> None:
-        """Once one write has failed, TensorStore ends each of the others with a traceback."""
-        if str(event.exc_value) != "Event loop is closed":
-            self._usual_hook(event)
+            if not self._has_failed:
+                self._stop_hiding()
 
     def _finish(self, step: int, identity: str) -> None:
         try:

@@ -1,3 +1,4 @@
+import gc
 import json
 import math
 import random
@@ -146,6 +147,7 @@ def test_damaged_newest_checkpoint_is_named_and_kept(smoke, halfway):
 def test_failed_save_ends_the_run_and_spares_earlier_checkpoints(
     smoke, halfway, caplog, monkeypatch
 ):
+    gc.collect()  # of what earlier failures left
     unraisable = []
     monkeypatch.setattr("sys.unraisablehook", unraisable.append)
     before, limits = contents(halfway / "checkpoints"), resource.getrlimit(resource.RLIMIT_FSIZE)
