@@ -21,7 +21,7 @@ def hide_aftermath() -> Callable[[], None]:
             usual_hook(event)
 
     def is_shown(record: logging.LogRecord) -> bool:
-        return not record.getMessage().startswith("Future exception was never retrieved")
+        return "exception was never retrieved" not in record.getMessage()  # of a future or a task
 
     def undo() -> None:
         sys.unraisablehook = usual_hook
