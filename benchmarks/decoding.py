@@ -1,11 +1,13 @@
-"""Greedy decoding of 256 problems, against transformers' `generate`, batched and cached.
+"""Greedy decoding and beam search, against transformers' `generate`, batched and cached.
 
-The models are untrained, and would never end a solution. So in a batch both sides write as many
-tokens as its longest true solution has.
+The demo's model is trained, and ends its own solutions. 4-4 is not, so on both sides each of its
+rows stops at the length of the true solution.
 """
 
+import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,77 +15,111 @@ from ml_collections import ConfigDict
 
 from benchmarks.timing import NO_PEERS, Row, has_peers, on_cpu, race, seconds
 from igsm.data.text.vocabulary import vocabulary
-from igsm.evaluation.decoding import Decoder, Texts, decode
-from igsm.evaluation.evaluated import draw
+from igsm.evaluation.evaluated import draw, solver
+from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import plain_set
-from igsm.language.phrases import Phrase
 from igsm.runs.config import load_config
 from igsm.runs.mesh import make_mesh
+from igsm.runs.run import Run
 from igsm.runs.weights import random_model
+from igsm.training.loop import train
 from models import Transformer
 
-_PROBLEMS = 256
-_NO_TOKEN = -1
+_DEMO = Path("runs/demo")
+_BEAM_SAMPLING = {"num_beams": Decoder().beams, "do_sample": True, "top_k": 0}
+_DRAFTS = {"prompt_lookup_num_tokens": 4}
 
 
-class Batch(NamedTuple):
+class Case(NamedTuple):
+    name: str
+    config: ConfigDict
+    model: Transformer
+    is_trained: bool
+
+
+class Problems(NamedTuple):
     prompts: list[np.ndarray]
-    solutions: list[int]  # their lengths
+    most: np.ndarray
+    ops: np.ndarray
 
 
-def batches_of(config: ConfigDict, size: int) -> list[Batch]:
-    """Like goes with like, as in the evaluator."""
-    words = vocabulary(plain_set(config).world)
-    (chunk,) = draw(config, plain_set(config), _PROBLEMS)
-    ends = (chunk.tokens == words.id(Phrase.SOLUTION)).argmax(1) + 1
-    order = np.lexsort((ends, np.asarray(chunk.problems.op)[:_PROBLEMS]))
-    return [
-        Batch(
-            [np.r_[words.end, chunk.tokens[row, : ends[row]]] for row in rows],
-            (chunk.lengths - ends)[rows].tolist(),
-        )
-        for rows in order.reshape(-1, size)
-    ]
+def problems_of(case: Case, count: int) -> Problems:
+    words = vocabulary(plain_set(case.config).world)
+    (chunk,) = draw(case.config, plain_set(case.config), count)
+    ends = words.ends_prompt[chunk.tokens].argmax(1) + 1
+    prompts = [np.r_[words.end, row[:end]] for row, end in zip(chunk.tokens, ends, strict=True)]
+    most = case.config.eval.context - 1 - ends if case.is_trained else chunk.lengths - ends
+    return Problems(prompts, most, np.asarray(chunk.problems.op)[:count])
 
 
-def ours(model: Transformer, batch: Batch, context: int) -> list[np.ndarray]:
-    lengths, count = np.array([len(prompt) for prompt in batch.prompts]), max(batch.solutions)
-    tokens = np.array([np.pad(prompt, (0, context - len(prompt))) for prompt in batch.prompts])
-    seeds, mesh = np.zeros((len(tokens), 2), np.uint32), make_mesh(1, jax.devices()[:1])
-    texts = decode(
-        model, Texts(*jax.device_put((tokens, lengths))), seeds, Decoder(), _NO_TOKEN, mesh, count
-    )
-    return [row[at : at + count] for row, at in zip(np.asarray(texts.tokens), lengths, strict=True)]
+def ours(case: Case, decoder: Decoder, problems: Problems) -> list[np.ndarray]:
+    mesh, lanes = make_mesh(1, jax.devices()[:1]), case.config.eval.rows_per_device
+    texts = solver(case.config, case.model, mesh, decoder, lanes).continued(*problems[:2])
+    return [text[len(prompt) :] for text, prompt in zip(texts, problems.prompts, strict=True)]
 
 
-def _compare(name: str, config: ConfigDict, rounds: int) -> Row:
-    work, context = f"Greedy decoding of {_PROBLEMS} problems, {name}", config.eval.context
-    model = random_model(config, make_mesh(1, jax.devices()[:1]))
-    own = batches_of(config, config.eval.rows_per_device)
-    written = ours(model, own[0], context)
-    ways: dict[str, Callable] = {"ours": lambda: [ours(model, batch, context) for batch in own]}
-    if not has_peers():
-        return Row(work, seconds(ways["ours"]), "s", note=NO_PEERS)
-
+def _rival(case: Case) -> Callable[..., list[np.ndarray]]:
     from benchmarks import peer
 
-    rival = peer.neox(model, context, vocabulary(plain_set(config).world).end).eval()
+    config = case.config
+    model = peer.neox(case.model, config.eval.context, vocabulary(plain_set(config).world).end)
+    model.eval()
 
-    def theirs(batch: Batch) -> np.ndarray:
-        return peer.generate(rival, batch.prompts, max(batch.solutions), config.model.dtype)
+    def theirs(problems: Problems, size: int, **options: Any) -> list[np.ndarray]:
+        # A batch lasts as long as its longest row, so like goes with like.
+        order = np.lexsort((list(map(len, problems.prompts)), problems.ops))
+        written: list[np.ndarray] = []
+        for rows in np.split(order, range(size, len(order), size)):
+            batch = ([problems.prompts[i] for i in rows], problems.most[rows])
+            written += peer.generate(model, *batch, config.model.dtype, **options)
+        return [written[i] for i in np.argsort(order)]
 
-    same = np.mean([(a == b).all() for a, b in zip(written, theirs(own[0]), strict=True)])
-    # Large batches spare it its overhead, and small ones its padding.
-    for size in (32, 256) if rounds > 1 else (8, 32):
-        batches = batches_of(config, size)
-        ways[str(size)] = lambda batches=batches: [theirs(batch) for batch in batches]
+    return theirs
+
+
+def _compare(
+    case: Case, decoder: Decoder, count: int, sizes: tuple[int, ...], rounds: int, target: str
+) -> Row:
+    work = f"Decoding of {count:,} problems, {decoder.name}, {case.name}"
+    problems = problems_of(case, count)
+    few = Problems(*(each[:: count // 8] for each in problems))
+    written = ours(case, decoder, few)
+    ways: dict[str, Callable] = {"ours": lambda: ours(case, decoder, problems)}
+    if not has_peers():
+        return Row(work, seconds(ways["ours"]), "s", note=NO_PEERS)
+    theirs, is_beam = _rival(case), decoder.name == "beam"
+    options = _BEAM_SAMPLING if is_beam else {}
+    for size in sizes:
+        ways[str(size)] = functools.partial(theirs, problems, size, **options)
     times = race(ways, rounds)
     mine, best = times.pop("ours"), min(times, key=times.__getitem__)
-    note = f"its better batch size is {best}; {same:.0%} of the first batch's outputs are the same"
-    return Row(work, mine, "s", "transformers", times[best], times[best] / mine, "3", note)
+    note = f"its best batch size is {best}"
+    if not is_beam:
+        same = sum(map(np.array_equal, written, theirs(few, len(written))))
+        drafting = seconds(lambda: theirs(few, 1, **_DRAFTS)) * count / len(written)
+        note += f"; of {len(written)} problems, {same} get the same output"
+        note += f", and at their pace prompt lookup would take {drafting:.0f} s"
+    return Row(work, mine, "s", "transformers", times[best], times[best] / mine, target, note)
+
+
+def demo() -> Case:
+    """The model of `make demo`, which is trained first if need be."""
+    config = load_config("tiny")
+    train(config, _DEMO)
+    model = Run.open(_DEMO).load(make_mesh(1, jax.devices()[:1])).model
+    return Case("the demo's trained model", config, model, is_trained=True)
+
+
+def four_layers() -> Case:
+    shape = {"model.layers": 4, "model.heads": 4} | ({"model.dtype": "float32"} if on_cpu() else {})
+    config = load_config("med", shape)
+    model = random_model(config, make_mesh(1, jax.devices()[:1]))
+    return Case("4-4 on med", config, model, is_trained=False)
 
 
 def measure() -> Iterator[Row]:
-    yield _compare("the demo's model", load_config("tiny"), rounds=5)
-    shape = {"model.layers": 4, "model.heads": 4} | ({"model.dtype": "float32"} if on_cpu() else {})
-    yield _compare("4-4 on med", load_config("med", shape), rounds=1 if on_cpu() else 3)
+    small, large = demo(), four_layers()
+    yield _compare(small, Decoder(), 1024, (32, 128, 256), rounds=5, target="4")
+    yield _compare(small, Decoder("beam"), 1024, (32, 128), rounds=3, target="3")
+    yield _compare(large, Decoder(), 1024, (16, 32), rounds=1, target="2")
+    yield _compare(large, Decoder("beam"), 128, (2, 8), rounds=1, target="3")

@@ -20,8 +20,10 @@ from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from benchmarks.compilers import PLATFORMS, devices_of
-from igsm.evaluation.decoding import Decoder, Texts, decode
+from igsm.evaluation.decoding import decode
 from igsm.evaluation.memory import decoding_bytes, rows_to_decode
+from igsm.evaluation.queues import queue_length
+from igsm.evaluation.searches import Decoder, Texts
 from igsm.probing.memory import fitting_bytes, split_for_fitting
 from igsm.probing.vprobe_steps import Branch, take_steps
 from igsm.runs.config import load_config, with_overrides
@@ -83,9 +85,12 @@ def _generator(config: ConfigDict, mesh: Mesh, hardware: Hardware) -> Case:
 
 def _decoding(config: ConfigDict, mesh: Mesh, hardware: Hardware, decoder: Decoder) -> Case:
     rows = rows_to_decode(config, hardware, decoder, config.eval.problems)
-    texts: Any = (np.zeros((rows, config.eval.context), np.int32), np.zeros(rows, np.int32))
-    inputs = _on_devices((Texts(*texts), np.zeros((rows, 2), np.uint32)), mesh)
-    program = decode.trace(model_shapes(config, mesh), *inputs, decoder, 0, mesh)
+    queue = queue_length(rows, mesh.size)
+    texts: Any = (np.zeros((queue, config.eval.context), np.int32), np.zeros(queue, np.int32))
+    inputs = _on_devices((Texts(*texts), np.zeros((queue, 2), np.uint32)), mesh)
+    # As on that platform: the attention to a cache asks which one is the default.
+    with mock.patch.object(jax, "default_backend", lambda: hardware.platform):
+        program = decode.trace(model_shapes(config, mesh), *inputs, decoder, 0, mesh, lanes=rows)
     planned = decoding_bytes(config, hardware, decoder, rows)
     return Case(f"{decoder.name} decoding of {rows} rows", planned, program)
 

@@ -120,14 +120,26 @@ def training_step(
     return step
 
 
-def generate(peer: Any, prompts: list[np.ndarray], count: int, dtype: str) -> np.ndarray:
-    """Just `count` greedy tokens after each prompt."""
-    width = max(map(len, prompts))
+def generate(
+    peer: Any, prompts: list[np.ndarray], most: np.ndarray, dtype: str, **options: Any
+) -> list[np.ndarray]:
+    """What it writes after each prompt: up to its end marker, or that row's `most` tokens."""
+    width, end = max(map(len, prompts)), peer.config.eos_token_id
     padded = np.array([np.pad(each + 1, (width - len(each), 0)) for each in prompts])
     tokens = torch.tensor(padded, dtype=torch.long, device=DEVICE)
-    peer.generation_config.eos_token_id = None
+    limits = torch.tensor(width + most, device=DEVICE)
+
+    def is_full(texts: Any, *_: Any, **__: Any) -> Any:
+        return texts.shape[1] >= limits.repeat_interleave(len(texts) // len(limits))
+
     with torch.inference_mode(), precision(dtype):
-        written = peer.generate(
-            (tokens - 1).clamp(min=0), attention_mask=tokens > 0, max_new_tokens=count
+        texts = peer.generate(
+            (tokens - 1).clamp(min=0),
+            attention_mask=tokens > 0,
+            max_new_tokens=int(most.max()),
+            stopping_criteria=transformers.StoppingCriteriaList([is_full]),  # type: ignore[list-item]
+            pad_token_id=end,
+            **options,
         )
-    return written[:, width:].cpu().numpy()
+    rows = (row[:count] for row, count in zip(texts[:, width:].cpu().numpy(), most, strict=True))
+    return [row[: np.argmax(np.r_[row == end, True]) + 1] for row in rows]

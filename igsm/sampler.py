@@ -8,9 +8,9 @@ from etils import epath
 
 from igsm.data.records import Record
 from igsm.errors import UserError
-from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import solver
 from igsm.evaluation.memory import rows_to_decode
+from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import plain_set, validate_eval
 from igsm.evaluation.user_problem import read_user_problem
 from igsm.evaluator import evaluation_config

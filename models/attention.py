@@ -13,7 +13,8 @@ from models.layout import row_mesh
 
 # Finite, so that a query which may see nothing gets an average and not NaN.
 _MASKED = -1e30
-_CACHE_BLOCK = 32
+_CACHE_BLOCK = 32  # slots, or twice that in a long cache
+_NUMBERS_AT_ONCE = 2**17  # of the keys: about what a core's own cache holds
 
 
 def _scores(q_BHTK: jax.Array, k_BHSK: jax.Array, mask_BTS: jax.Array) -> jax.Array:
@@ -53,32 +54,67 @@ def masked_attention(
 
 
 def cached_attention(
-    q_BHTK: jax.Array, cache_LBHSK: Sequence[jax.Array], layer: jax.Array, mask_BTS: jax.Array
+    q_BHTK: jax.Array,
+    cache_LBHSK: Sequence[jax.Array],
+    layer: jax.Array,
+    mask_BTS: jax.Array,
+    rows_B: jax.Array | None = None,
 ) -> jax.Array:
-    """Attends to one layer of the cache's keys and values.
+    """Attends to one layer of the cache's keys and values, in all its rows or in `rows_B`.
 
-    A cache is mostly empty, and a CPU spends its time on reading it, so there it is read a block
-    at a time, up to the last visible slot. An accelerator would wait for each block's kernels.
+    A cache is mostly empty, and a CPU spends its time on reading it. So there, rows of like length
+    go together, each group as far as it can see. An accelerator would wait for each one's kernels.
     """
-    if jax.default_backend() != "cpu":
-        return masked_attention(q_BHTK, cache_LBHSK[0][layer], cache_LBHSK[1][layer], mask_BTS)
-    rows, heads, _, head_dim = q_BHTK.shape
+    count, heads, _, head_dim = q_BHTK.shape
     slots = mask_BTS.shape[-1]
-    size = min(_CACHE_BLOCK, slots)
+    if jax.default_backend() != "cpu":
+        rows = slice(None) if rows_B is None else rows_B
+        k, v = (each[layer][rows, :, :slots] for each in cache_LBHSK)
+        return masked_attention(q_BHTK, k, v, mask_BTS)
+    rows_B = jnp.arange(count) if rows_B is None else rows_B
+    mask_BTS = jnp.broadcast_to(mask_BTS, (count, *mask_BTS.shape[1:]))
+    reach_B = jnp.where(mask_BTS.any(1), jnp.arange(slots), 0).max(1)
+    size = min(slots, _CACHE_BLOCK * (1 + (slots > 8 * _CACHE_BLOCK)))
+    fitting = max(1, _NUMBERS_AT_ONCE // (heads * size * head_dim))
+    together = max(each for each in range(1, fitting + 1) if count % each == 0)
+
+    def attend(group: jax.Array | slice) -> jax.Array:
+        def block_at(start: jax.Array) -> tuple[jax.Array, ...]:
+            def of_row(row: jax.Array) -> list[jax.Array]:
+                corner, shape = (layer, row, 0, start, 0), (1, 1, heads, size, head_dim)
+                return [jax.lax.dynamic_slice(each, corner, shape)[0, 0] for each in cache_LBHSK]
+
+            mask = jax.lax.dynamic_slice_in_dim(mask_BTS, start, size, 2)[group]
+            return *jax.vmap(of_row)(rows_B[group]), mask
+
+        return _by_blocks(q_BHTK[group], block_at, size, slots, reach_B[group].max())
+
+    if together == count:
+        return attend(slice(None))
+    order = jnp.argsort(reach_B)
+    sorted_BHTK = jax.lax.map(attend, order.reshape(-1, together)).reshape(q_BHTK.shape)
+    return sorted_BHTK[jnp.argsort(order)]
+
+
+def _by_blocks(
+    q_BHTK: jax.Array,
+    block_at: Callable[[jax.Array], tuple[jax.Array, ...]],
+    size: int,
+    slots: int,
+    last: jax.Array,
+) -> jax.Array:
+    """Attention up to the slot `last`. A block that a row cannot see changes none of its bits."""
 
     def add_block(number: jax.Array, sums: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         start = jnp.minimum(number * size, slots - size)
-        corner, shape = (layer, 0, 0, start, 0), (1, rows, heads, size, head_dim)
-        k, v = (jax.lax.dynamic_slice(each, corner, shape)[0] for each in cache_LBHSK)
-        is_new = start + jnp.arange(size) >= number * size
-        scores = _scores(q_BHTK, k, jax.lax.dynamic_slice_in_dim(mask_BTS, start, size, 2) & is_new)
+        k, v, mask = block_at(start)
+        scores = _scores(q_BHTK, k, mask & (start + jnp.arange(size) >= number * size))
         old_peak, total, mixed = sums
         peak = jnp.maximum(old_peak, scores.max(-1, keepdims=True))
         weights, kept = jnp.exp(scores - peak), jnp.exp(old_peak - peak)
         mixed = kept * mixed + _mix(weights, v)
         return peak, kept * total + weights.sum(-1, keepdims=True), mixed
 
-    last = jnp.where(mask_BTS.any((0, 1)), jnp.arange(slots), 0).max()
     zeros = jnp.zeros(q_BHTK.shape, jnp.float32)
     nothing = (zeros[..., :1] + _MASKED, zeros[..., :1], zeros)
     _, total, mixed = jax.lax.fori_loop(0, last // size + 1, add_block, nothing)

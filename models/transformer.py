@@ -141,20 +141,21 @@ class Transformer(nnx.Module):
         cache: AnyCache,
         at: jax.Array | int,
         mask_BTS: jax.Array,
+        rows_B: jax.Array | None = None,
     ) -> tuple[jax.Array, AnyCache]:
         """Reads more tokens into the cache's slots `at` to `at + T`; `at` may differ by row.
 
-        Returns their states [B, T, D] after the last layer, for `logits`, and the cache.
+        Returns their states [B, T, D] after the last layer, for `logits`, and the cache. The
+        tokens may be for only some of its rows, `rows_B`, and the mask for only its first slots.
         """
         config, (x_BTD, turn) = self.config, self.positioned(self.embed(tokens_BT), positions_BT)
         slots_BT = jnp.reshape(at, (-1, 1)) + jnp.arange(tokens_BT.shape[1])
 
         def context_at(depth: jax.Array, cache: AnyCache) -> Context:
-            return CachingContext(
-                config, depth, positions_BT, turn, mask_BTS, carried=cache, slots_BT=slots_BT
-            )
+            shared = (config, depth, positions_BT, turn, mask_BTS)
+            return CachingContext(*shared, carried=cache, slots_BT=slots_BT, rows_B=rows_B)
 
-        return walk(config, self.blocks, x_BTD, context_at, cache)[:2]
+        return walk(config, self.blocks, x_BTD, context_at, cache, may_unroll=True)[:2]
 
     def _read(
         self,

@@ -32,11 +32,12 @@ def walk(
     stop: int | None = None,
     start: jax.Array | None = None,
     for_gradients: bool = False,
+    may_unroll: bool = False,
 ) -> Walked:
     """Applies the layers from depth `start` up to `stop`, round the stack once for each loop.
 
-    A `start` may be traced, and then nothing is `seen`. The config's `remat` and `unroll` apply
-    only `for_gradients`.
+    A `start` may be traced, and then nothing is `seen`. The config's `remat` applies only
+    `for_gradients`, and its `unroll` only then or where the caller says that it `may_unroll`.
     """
     stop = config.depth if stop is None else stop
 
@@ -53,7 +54,7 @@ def walk(
     state, depths = (by_row(x_BTD), carried), jnp.arange(stop)
     if start is not None:
         state, seen = jax.lax.fori_loop(start, stop, lambda at, own: layer(own, at)[0], state), None
-    elif for_gradients and config.unroll and stop:
+    elif (for_gradients or may_unroll) and config.unroll and stop:
         # Not scan's own `unroll`, which still stacks all that the backward pass needs.
         # Nor indexing, whose gradient pads each layer's to the size of all.
         stacks, structure = jax.tree.flatten(blocks)

@@ -1,12 +1,12 @@
 """Decoding in one compiled loop with a key-value cache.
 
-Each row keeps its prompt and output in one buffer as long as the context, and a token's place is
-its slot in the cache. So one compiled shape serves all prompts, and no row affects another.
+Each device works through a queue of prompts, with a few of them in hand at a time, one to a *lane*.
+When enough lanes have ended, the next prompts take them over, so none waits for a long text.
+One compiled shape serves all prompts, and no row affects another.
 """
 
-import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,158 +14,97 @@ from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
 from igsm.data.integers.concatenation import MAX_LENGTH
-from igsm.errors import UserError
+from igsm.evaluation.searches import Beams, Decoder, Requests, Single, Texts
 from igsm.runs.mesh import AXES
 from models import Transformer
 from models.cache import AnyCache
 
-DECODERS = ("greedy", "sample", "beam")
 PREFILL_TOKENS = 32
 
 
-@dataclasses.dataclass(frozen=True)
-class Decoder:
-    name: str = "greedy"
-    temperature: float = 1.0
-    beams: int = 4
-
-    def __post_init__(self) -> None:
-        if self.name not in DECODERS:
-            raise UserError(f"no decoder {self.name!r}; choose from {', '.join(DECODERS)}")
-        if not self.temperature > 0 or self.beams < 1:
-            raise UserError("eval.temperature must be above 0, and eval.beams at least 1")
-
-    def settings(self) -> dict[str, object]:
-        """Those that can change its output."""
-        relevant = {"greedy": 1, "sample": 2, "beam": 3}[self.name]
-        return dict(list(dataclasses.asdict(self).items())[:relevant])
+def refilled_at_once(lanes: int) -> int:
+    """More would leave lanes idle, and fewer would read prompts in narrow passes."""
+    return max(1, lanes // 4)
 
 
-class Texts(NamedTuple):
-    tokens: Array  # [rows, context]
-    lengths: Array  # [rows]; a row of length 0, or as long as the context, is left alone
+class _Work(NamedTuple):
+    search: Any  # Single or Beams
+    cache: AnyCache
+    owners: Array  # each lane's row of the queue
+    taken: Array  # how many rows have had a lane
+    texts: Texts  # of every row, as far as they are done
 
 
-def _prefill(model: Transformer, prompts: Texts, is_open: Array) -> AnyCache:
-    rows, context = prompts.tokens.shape
-    width = min(PREFILL_TOKENS, context)
+def _rows(tree: Any, rows: Array) -> Any:
+    return jax.tree.map(lambda array: array[rows], tree)
+
+
+def _with_rows(tree: Any, rows: Array, new: Any) -> Any:
+    return jax.tree.map(lambda old, own: old.at[rows].set(own, mode="drop"), tree, new)
+
+
+def _prefill(model: Transformer, requests: Requests, cache: AnyCache, lanes: Array) -> AnyCache:
+    """Reads each prompt but its last token, which the search's first step reads."""
+    tokens, lengths = requests.prompts
+    context = tokens.shape[1]
+    width = max(1, min(PREFILL_TOKENS, context // 16))
 
     def read(turn: Array, cache: AnyCache) -> AnyCache:
         start = jnp.minimum(turn * width, context - width)
         places = start + jnp.arange(width)
-        tokens = lax.dynamic_slice_in_dim(prompts.tokens, start, width, axis=1)
+        part = lax.dynamic_slice_in_dim(tokens, start, width, axis=1)
         visible = jnp.arange(context) <= places[:, None]
-        return model.extend(tokens, places[None], cache, start, visible[None])[1]
+        return model.extend(part, places[None], cache, start, visible[None], lanes)[1]
 
     # What lies past a short prompt is read too, but is overwritten before anything attends to it.
-    turns = -(-jnp.where(is_open, prompts.lengths, 0).max() // width)
-    return lax.fori_loop(0, turns, read, model.init_cache(rows, context))
+    turns = -(-jnp.where(requests.is_open, lengths - 1, 0).max() // width)
+    return lax.fori_loop(0, turns, read, cache)
 
 
-def _next_logits(model: Transformer, texts: Texts, cache: AnyCache) -> tuple[Array, AnyCache]:
-    last = jnp.maximum(texts.lengths - 1, 0)[:, None]
-    visible = jnp.arange(texts.tokens.shape[1]) <= last
-    token = jnp.take_along_axis(texts.tokens, last, axis=1)
-    states, cache = model.extend(token, last, cache, last, visible[:, None])
-    return model.logits(states[:, 0]), cache
-
-
-def _append(texts: Texts, token: Array, is_open: Array) -> Texts:
-    here = (jnp.arange(texts.tokens.shape[1]) == texts.lengths[:, None]) & is_open[:, None]
-    return Texts(jnp.where(here, token[:, None], texts.tokens), texts.lengths + is_open)
-
-
-def _gumbel(keys: Array, places: Array, count: int) -> Array:
-    def draw(key: Array, place: Array) -> Array:
-        return jax.random.gumbel(jax.random.fold_in(key, place), (count,))
-
-    return jax.vmap(draw)(keys, places)
-
-
-def _has_room(texts: Texts, limits: Array) -> Array:
-    return (texts.lengths > 0) & (texts.lengths < limits)
-
-
-def _single(
-    model: Transformer, prompts: Texts, limits: Array, keys: Array, decoder: Decoder, end: int
+def _work_through(
+    model: Transformer, queue: Requests, decoder: Decoder, end: int, lanes: int
 ) -> Texts:
-    def advance(state: tuple[Texts, AnyCache, Array]) -> tuple[Texts, AnyCache, Array]:
-        texts, cache, is_open = state
-        logits, cache = _next_logits(model, texts, cache)
-        if decoder.name == "sample":
-            logits = logits / decoder.temperature + _gumbel(keys, texts.lengths, logits.shape[1])
-        token = logits.argmax(-1)
-        texts = _append(texts, token, is_open)
-        return texts, cache, is_open & (token != end) & _has_room(texts, limits)
+    kind = Beams if decoder.name == "beam" else Single
+    rows, context = queue.prompts.tokens.shape
+    at_once, count = refilled_at_once(lanes), queue.is_open.sum()
+    order = jnp.flatnonzero(queue.is_open, size=rows + lanes, fill_value=rows)
 
-    is_open = _has_room(prompts, limits)
-    start = (prompts, _prefill(model, prompts, is_open), is_open)
-    return lax.while_loop(lambda state: state[2].any(), advance, start)[0]
+    def requests_of(owners: Array) -> Requests:
+        """Past the queue's end, they are closed from the start."""
+        own = _rows(queue, owners)
+        return own._replace(limits=jnp.where(owners < rows, own.limits, 0))
 
-
-class _Search(NamedTuple):
-    live: Texts  # [rows * beams]
-    cache: AnyCache
-    scores: Array  # [rows, beams]: each live beam's log-probability
-    best: Texts  # [rows]: the best finished beam, or until there is one the best live beam
-    finished: Array  # [rows, beams]: the best finished beams' log-probabilities per token
-    is_open: Array
-
-
-def _beam(
-    model: Transformer, prompts: Texts, limits: Array, keys: Array, decoder: Decoder, end: int
-) -> Texts:
-    """Beam search that samples its candidates, by the rules of Hugging Face's `generate`."""
-    rows, beams = len(prompts.lengths), decoder.beams
-    row = jnp.arange(rows)
-
-    def select(texts: Texts, which: Array) -> Texts:
-        return Texts(texts.tokens[which], texts.lengths[which])
-
-    def either(condition: Array, this: Texts, that: Texts) -> Texts:
-        tokens = jnp.where(condition[:, None], this.tokens, that.tokens)
-        return Texts(tokens, jnp.where(condition, this.lengths, that.lengths))
-
-    def advance(state: _Search) -> _Search:
-        logits, cache = _next_logits(model, state.live, state.cache)
-        size, lengths = logits.shape[1], state.live.lengths[::beams]
-        steps = jax.nn.log_softmax(logits) / decoder.temperature
-        totals = (state.scores.reshape(-1, 1) + steps).reshape(rows, -1)
-
-        # Twice as many candidates as beams, drawn without replacement, so that enough go on.
-        drawn = lax.top_k(totals + _gumbel(keys, lengths, beams * size), 2 * beams)[1]
-        scores = jnp.take_along_axis(totals, drawn, axis=1)
-        parent, token = drawn // size + beams * row[:, None], drawn % size
-        written = (lengths + 1 - prompts.lengths)[:, None]
-        ends = (token == end) & (jnp.arange(2 * beams) < beams) & state.is_open[:, None]
-        ended = jnp.where(ends, scores / written, -jnp.inf)
-        finisher = select(state.live, parent[row, ended.argmax(1)])
-        finisher = _append(finisher, jnp.full(rows, end), state.is_open)
-        best = either(ended.max(1) > state.finished[:, 0], finisher, state.best)
-        finished = lax.top_k(jnp.concatenate([state.finished, ended], axis=1), beams)[0]
-
-        scores, kept = lax.top_k(jnp.where(token == end, -jnp.inf, scores), beams)
-        parent, token = (
-            jnp.take_along_axis(each, kept, axis=1).ravel() for each in (parent, token)
+    def refill(work: _Work) -> _Work:
+        free = jnp.flatnonzero(~work.search.is_open, size=at_once)
+        owners = lax.dynamic_slice_in_dim(order, work.taken, at_once)
+        requests = requests_of(owners)
+        return work._replace(
+            search=_with_rows(work.search, free, kind.start(requests, decoder)),
+            cache=_prefill(model, requests, work.cache, free),
+            owners=work.owners.at[free].set(owners),
+            taken=work.taken + at_once,
         )
-        live = _append(select(state.live, parent), token, jnp.repeat(state.is_open, beams))
-        leader = select(live, beams * row)
-        best = either(state.is_open & jnp.isinf(finished[:, 0]), leader, best)
-        can_improve = scores[:, 0] / written[:, 0] > finished[:, -1]
-        cache = jax.tree.map(lambda layers: layers[:, parent], cache)
-        is_open = state.is_open & can_improve & _has_room(leader, limits)
-        return _Search(live, cache, scores, best, finished, is_open)
 
-    is_open, copies = _has_room(prompts, limits), jnp.repeat(row, beams)
-    cache = jax.tree.map(lambda layers: layers[:, copies], _prefill(model, prompts, is_open))
-    nothing = jnp.full((rows, beams), -jnp.inf)
-    start = _Search(
-        select(prompts, copies), cache, nothing.at[:, 0].set(0), prompts, nothing, is_open
-    )
-    return lax.while_loop(lambda state: state.is_open.any(), advance, start).best
+    def advance_until_next_refill(work: _Work) -> _Work:
+        most_open = jnp.where(work.taken < count, lanes - at_once, 0)
+        search, cache = lax.while_loop(
+            lambda state: state[0].is_open.sum() > most_open,
+            lambda state: state[0].advance(model, state[1], decoder, end),
+            (work.search, work.cache),
+        )
+        texts = _with_rows(work.texts, work.owners, search.best)
+        return work._replace(search=search, cache=cache, texts=texts)
+
+    nobody = jnp.full(lanes, rows, jnp.int32)
+    cache = model.init_cache(lanes, decoder.slots(context))
+    search = kind.start(requests_of(nobody), decoder)
+    idle = _Work(search, cache, nobody, jnp.int32(0), queue.prompts)
+    return lax.while_loop(
+        lambda work: work.taken < count, lambda work: advance_until_next_refill(refill(work)), idle
+    ).texts
 
 
-@functools.partial(jax.jit, static_argnames=("decoder", "end", "mesh"))
+@functools.partial(jax.jit, static_argnames=("decoder", "end", "mesh", "lanes"))
 def decode(
     model: Transformer,
     prompts: Texts,
@@ -173,24 +112,24 @@ def decode(
     decoder: Decoder,
     end: int,
     mesh: Mesh,
-    most: int = MAX_LENGTH,
+    most: Array | int = MAX_LENGTH,
+    lanes: int = 0,
 ) -> Texts:
     """Continues each prompt until the token `end`, the buffer's end, or `most` tokens.
 
-    `seeds` is uint32[rows, 2]. Each device takes its own rows, and stops when they have ended.
+    `seeds` is uint32[rows, 2]. Each device takes its own rows in order, `lanes` at a time or else
+    all at once, and stops when they have ended.
     """
 
-    def on_device(model: Transformer, prompts: Texts, limits: Array, seeds: Array) -> Texts:
-        keys = jax.random.wrap_key_data(seeds, impl="threefry2x32")
-        search = _beam if decoder.name == "beam" else _single
-        return search(model, prompts, limits, keys, decoder, end)
+    def on_device(model: Transformer, queue: Requests) -> Texts:
+        return _work_through(model, queue, decoder, end, lanes or len(queue.limits))
 
-    rows = PartitionSpec(AXES)
+    limits = jnp.minimum(prompts.lengths + most, prompts.tokens.shape[1])
     texts = jax.shard_map(
         on_device,
         mesh=mesh,
-        in_specs=(PartitionSpec(), rows, rows, rows),
-        out_specs=rows,
+        in_specs=(PartitionSpec(), PartitionSpec(AXES)),
+        out_specs=PartitionSpec(AXES),
         check_vma=False,
-    )(model, prompts, jnp.minimum(prompts.lengths + most, prompts.tokens.shape[1]), seeds)
+    )(model, Requests(prompts, limits, seeds))
     return lax.with_sharding_constraint(texts, jax.NamedSharding(mesh, PartitionSpec()))

@@ -14,9 +14,9 @@ from ml_collections import ConfigDict
 from igsm.data import ProblemSet
 from igsm.data.records import Chunk, Record, chunks, records_of
 from igsm.data.source import Capacity
-from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.memory import rows_to_decode
 from igsm.evaluation.model_words import Tokenized, model_words
+from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import plain_set
 from igsm.evaluation.solving import Solution, Solver
 from igsm.runs.hardware import Hardware, hardware_of

@@ -6,7 +6,9 @@ import math
 import jax
 from ml_collections import ConfigDict
 
-from igsm.evaluation.decoding import PREFILL_TOKENS, Decoder
+from igsm.evaluation.decoding import PREFILL_TOKENS, refilled_at_once
+from igsm.evaluation.queues import queue_length
+from igsm.evaluation.searches import Decoder
 from igsm.runs import memory
 from igsm.runs.hardware import Hardware
 from igsm.runs.settings import model_config
@@ -33,15 +35,17 @@ def rows_to_decode(
 
 
 def decoding_bytes(config: ConfigDict, hardware: Hardware, decoder: Decoder, rows: int) -> float:
-    """On one device, which holds the whole model, and a cache for every beam of every row."""
+    """On one device, which holds the whole model, a cache for each row, and every device's texts."""
     model, context = model_config(config), config.eval.context
-    cache = context * cache_bytes(model, memory.number_bytes(model, hardware))
-    # A beam search reorders its cache into a second one. Else a compiler may still copy the keys
-    # into another layout, and a layer's cache to read it.
-    caches = 2 * decoder.beams if decoder.name == "beam" else 1.5
-    prefill = PREFILL_TOKENS * memory.forward_bytes(model, hardware, context)
+    cache = decoder.slots(context) * cache_bytes(model, memory.number_bytes(model, hardware))
+    # A compiler may copy the keys into another layout, and a layer's cache to read it.
+    caches = rows * cache * 1.5 * (1 + 1 / model.depth)
+    prefill = (
+        refilled_at_once(rows) * PREFILL_TOKENS * memory.forward_bytes(model, hardware, context)
+    )
     weights = 4 * model.parameters() + memory.cast_weights_bytes(model, hardware)
-    return weights + rows * (caches * cache * (1 + 1 / model.depth) + prefill)
+    texts = 4 * context * queue_length(rows, hardware.devices) * (hardware.devices + 2)
+    return weights + caches + prefill + texts
 
 
 @functools.cache

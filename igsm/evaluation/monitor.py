@@ -5,9 +5,9 @@ from collections.abc import Callable
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import draw, solver
 from igsm.evaluation.memory import rows_to_decode
+from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import plain_set
 from igsm.runs.hardware import Hardware
 from models import Transformer

@@ -1,13 +1,10 @@
 """Has a model solve problems, and grades what it wrote."""
 
 import dataclasses
-import hashlib
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
@@ -15,17 +12,14 @@ from igsm.checking import Verdict, check
 from igsm.checking.output import read_output
 from igsm.checking.strict import is_retry
 from igsm.data import World
-from igsm.data.feasibility import CHUNK
 from igsm.data.integers.concatenation import MAX_LENGTH
 from igsm.data.records import Chunk, Record, records_of
 from igsm.data.text.vocabulary import vocabulary
-from igsm.evaluation.decoding import Decoder, Texts, decode
 from igsm.evaluation.model_words import ModelWords, Tokenized
+from igsm.evaluation.queues import Queues, chunks_at_once
+from igsm.evaluation.searches import Decoder
 from igsm.language.phrases import Phrase
-from igsm.runs.mesh import batch_sharding, place
 from models import Transformer
-
-_BATCHES_AT_ONCE = 4  # at least, so that one which is part empty wastes little
 
 
 class Solution(NamedTuple):
@@ -60,7 +54,7 @@ class Solver:
 
     def together(self, chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
         """The chunks in groups that are large enough to keep all devices busy."""
-        count = math.ceil(_BATCHES_AT_ONCE * self.rows_per_device * self.mesh.size / CHUNK)
+        count = chunks_at_once(self.rows_per_device, self.mesh.size)
         chunks = iter(chunks)
         while group := list(itertools.islice(chunks, count)):
             yield group
@@ -78,37 +72,18 @@ class Solver:
                 yield chunk, list(itertools.islice(solutions, len(chunk.indices)))
 
     def solve(self, records: Sequence[Record], prompts: Sequence[np.ndarray]) -> list[Solution]:
-        # A batch lasts as long as its longest row, so like goes with like.
-        order = sorted(
-            range(len(records)), key=lambda i: (records[i].get("op", 0), len(prompts[i]))
-        )
-        given = {i: self.for_model(prompts[i]) for i in order}
-        texts = dict(zip(order, self.continued(list(given.values())), strict=True))
+        given = list(map(self.for_model, prompts))
+        texts = self.continued(given)
         solutions = [self._grade(x, len(given[i]), texts[i]) for i, x in enumerate(records)]
         return list(map(self._in_our_tokens, solutions, prompts)) if self.tokenized else solutions
 
     def continued(
-        self, prompts: Sequence[np.ndarray], most: int = MAX_LENGTH
-    ) -> Iterator[np.ndarray]:
+        self, prompts: Sequence[np.ndarray], most: np.ndarray | int = MAX_LENGTH
+    ) -> list[np.ndarray]:
         """Each prompt, with up to `most` tokens that the model writes after it. All are its own."""
-        size, end = self.rows_per_device * self.mesh.size, self.words.end
         stream = f"{self.seed}/{self.draw}" if self.draw else str(self.seed)
-        for start in range(0, len(prompts), size):
-            batch = prompts[start : start + size]
-            texts, lengths = np.zeros((size, self.context), np.int32), np.zeros(size, np.int32)
-            seeds = np.zeros((size, 2), np.uint32)
-            for row, prompt in enumerate(batch):
-                fitting = prompt[: self.context].astype("<i4")
-                texts[row, : len(fitting)], lengths[row] = fitting, len(fitting)
-                # Samples follow the problem, not its place in a batch.
-                digest = hashlib.sha256(stream.encode() + fitting.tobytes()).digest()
-                seeds[row] = np.frombuffer(digest[:8], "<u4")
-            texts, lengths, seeds = place((texts, lengths, seeds), batch_sharding(self.mesh))
-            written = decode(
-                self.model, Texts(texts, lengths), seeds, self.decoder, end, self.mesh, most
-            )
-            texts, lengths = jax.device_get(written)
-            yield from (texts[row, : lengths[row]] for row in range(len(batch)))
+        queues = Queues(self.model, self.mesh, self.context, self.rows_per_device)
+        return queues.continued(prompts, most, stream, self.decoder, self.words.end)
 
     def _grade(self, record: Record, prompt_length: int, tokens: np.ndarray) -> Solution:
         words, needs_answer = self.words, not self.tokenized and self.world.tokens != "plan"

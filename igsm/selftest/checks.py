@@ -15,7 +15,8 @@ from etils import epath
 from jax.sharding import Mesh
 
 from igsm.data.rows import Role, Rows
-from igsm.evaluation.decoding import Decoder, Texts, decode
+from igsm.evaluation.decoding import decode
+from igsm.evaluation.searches import Decoder, Texts
 from igsm.runs import checkpoints, files
 from igsm.runs.config import load_config
 from igsm.runs.lease import Lease

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from igsm.evaluation.decoding import Decoder, Texts, decode
+from igsm.evaluation.decoding import decode
 from igsm.evaluation.memory import rows_to_decode
+from igsm.evaluation.searches import Decoder, Texts
 from igsm.probing import vprobe
 from igsm.probing.memory import problems_per_batch, split_for_fitting
 from igsm.probing.samples import Samples

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
-from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.memory import cache_bytes, rows_to_decode
+from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import plain_set
 from igsm.probing.definitions import Probe
 from igsm.probing.memory import problems_per_batch
@@ -108,8 +108,7 @@ def _solving(
     is_beam = decoder.name == "beam"
     beams, size = decoder.beams if is_beam else 1, 2 if model.dtype == "bfloat16" else 4
     flops = (prompt + beams * solution) * model.flops_per_token(context) / 3
-    # A beam search also reads and writes the cache to reorder it.
-    cache = cache_bytes(model) * context * beams * (3 if is_beam else 1)
+    cache = cache_bytes(model) * decoder.slots(context)
     return _Work(flops, solution * (cache + model.parameters() * size / rows))
 
 

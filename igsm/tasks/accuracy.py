@@ -13,9 +13,9 @@ from igsm.checking import Mistake, parse_problem
 from igsm.checking.verdict import PLAN_ONLY
 from igsm.data import ProblemSet
 from igsm.errors import UserError
-from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.evaluation.intervals import share_line
+from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import exact_sets, usual_sets
 from igsm.figures.axes import whole_numbers_across
 from igsm.figures.tables import Table, grouped, interval_text, percent

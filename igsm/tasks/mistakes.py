@@ -12,8 +12,8 @@ from igsm.data import ProblemSet
 from igsm.data.graphs.labels import Facts
 from igsm.data.integers.bitsets import NONE
 from igsm.data.records import Chunk, slot_names
-from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import EvaluatedModel, draw
+from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import exact_sets
 from igsm.evaluation.solving import Solution
 from igsm.probing import streams

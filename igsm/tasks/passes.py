@@ -9,9 +9,9 @@ from ml_collections import ConfigDict
 
 from igsm.checking.summary import ks_up_to, pass_at_k
 from igsm.data import ProblemSet
-from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import EvaluatedModel, draw
 from igsm.evaluation.intervals import share_line
+from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import usual_sets
 from igsm.figures.tables import Table, grouped, percent
 from igsm.requirements import require_at_least

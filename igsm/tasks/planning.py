@@ -13,9 +13,9 @@ from igsm.data.graphs.labels import Facts, facts_of
 from igsm.data.records import Chunk, records_of, slot_names
 from igsm.data.text.sentences import longest_mention
 from igsm.data.text.vocabulary import vocabulary
-from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import EvaluatedModel, draw
 from igsm.evaluation.intervals import share_line
+from igsm.evaluation.searches import Decoder
 from igsm.evaluation.solving import Solver
 from igsm.figures.tables import Table, interval_text, percent
 from igsm.language.phrases import Phrase
@@ -72,7 +72,6 @@ def _measure(evaluated: EvaluatedModel, problems: ProblemSet) -> list[Line]:
         most, pattern = most * (_TOKENS_A_WORD if solving.tokenized else 1), _CHOSEN
     for group in solving.together(draw(evaluated.config, problems, evaluated.config.eval.problems)):
         places = [place for chunk in group for place in _crossroads(solving, chunk)]
-        places.sort(key=lambda place: len(place.prompt))
         texts = solving.continued([place.prompt for place in places], most)
         for place, text in zip(places, texts, strict=True):
             named = pattern.match(words.decode(text[len(place.prompt) :].tolist()))

@@ -11,8 +11,8 @@ from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
 from igsm.errors import UserError
-from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import EvaluatedModel
+from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import usual_sets
 from igsm.figures.tables import Table, plain_table
 from igsm.probing import Probe

@@ -13,10 +13,10 @@ from igsm.cli.main import main
 from igsm.data import ProblemSet, Vocabulary, generate
 from igsm.errors import UserError
 from igsm.evaluation import solving
-from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import draw
 from igsm.evaluation.intervals import wilson
 from igsm.evaluation.memory import rows_to_decode
+from igsm.evaluation.searches import Decoder
 from igsm.evaluation.solving import Solver
 from igsm.evaluation.user_problem import read_user_problem
 from igsm.evaluator import evaluate, evaluate_each

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from igsm.evaluation.decoding import Decoder, Texts, decode
+from igsm.evaluation.decoding import decode
+from igsm.evaluation.searches import Decoder, Texts
 from igsm.runs.mesh import make_mesh
 from models import ModelConfig, Transformer
 

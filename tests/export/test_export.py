@@ -11,8 +11,8 @@ from igsm.cli.main import main
 from igsm.data import World
 from igsm.data.text.vocabulary import vocabulary
 from igsm.data.text.wording import categories
-from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.evaluated import draw, solver
+from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import plain_set
 from igsm.export.tokenizer import make_tokenizer
 from igsm.language.phrases import LEAD_INS

@@ -71,8 +71,8 @@ def test_a_gradient_that_is_not_summed_over_the_devices_fails(setting, monkeypat
 
 @pytest.mark.slow
 def test_a_cache_that_loses_a_slot_fails(setting, monkeypatch):
-    def forgetful(q, stored, layer, mask, real=cache.cached_attention):
-        return real(q, stored, layer, mask & (jnp.arange(mask.shape[-1]) != 1))
+    def forgetful(q, stored, layer, mask, rows, real=cache.cached_attention):
+        return real(q, stored, layer, mask & (jnp.arange(mask.shape[-1]) != 1), rows)
 
     checks.decode.clear_cache()
     monkeypatch.setattr(cache, "cached_attention", forgetful)

@@ -9,8 +9,8 @@ import pytest
 
 from igsm.cli.main import main
 from igsm.errors import UserError
-from igsm.evaluation.decoding import Decoder
 from igsm.evaluation.memory import rows_to_decode
+from igsm.evaluation.searches import Decoder
 from igsm.runs import hardware as hardware_module
 from igsm.runs.config import load_config
 from igsm.runs.hardware import ACCELERATORS, GIB, SHARE_VARIABLE, hardware_of, named_hardware
