@@ -67,7 +67,7 @@ def _rival(case: Case) -> Callable[..., list[np.ndarray]]:
 
     def theirs(problems: Problems, size: int, **options: Any) -> list[np.ndarray]:
         # A batch lasts as long as its longest row, so like goes with like.
-        order = np.lexsort((list(map(len, problems.prompts)), problems.ops))
+        order = np.lexsort(np.array([list(map(len, problems.prompts)), problems.ops]))
         written: list[np.ndarray] = []
         for rows in np.split(order, range(size, len(order), size)):
             batch = ([problems.prompts[i] for i in rows], problems.most[rows])
@@ -82,7 +82,7 @@ def _compare(
 ) -> Row:
     work = f"Decoding of {count:,} problems, {decoder.name}, {case.name}"
     problems = problems_of(case, count)
-    few = Problems(*(each[:: count // 8] for each in problems))
+    few = Problems(problems.prompts[:8], problems.most[:8], problems.ops[:8])
     written = ours(case, decoder, few)
     ways: dict[str, Callable] = {"ours": lambda: ours(case, decoder, problems)}
     if not has_peers():

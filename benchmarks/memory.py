@@ -22,7 +22,7 @@ from ml_collections import ConfigDict
 from benchmarks.compilers import PLATFORMS, devices_of
 from igsm.evaluation.decoding import decode
 from igsm.evaluation.memory import decoding_bytes, rows_to_decode
-from igsm.evaluation.queues import queue_length
+from igsm.evaluation.queues import ROWS_A_LANE
 from igsm.evaluation.searches import Decoder, Texts
 from igsm.probing.memory import fitting_bytes, split_for_fitting
 from igsm.probing.vprobe_steps import Branch, take_steps
@@ -85,7 +85,7 @@ def _generator(config: ConfigDict, mesh: Mesh, hardware: Hardware) -> Case:
 
 def _decoding(config: ConfigDict, mesh: Mesh, hardware: Hardware, decoder: Decoder) -> Case:
     rows = rows_to_decode(config, hardware, decoder, config.eval.problems)
-    queue = queue_length(rows, mesh.size)
+    queue = ROWS_A_LANE * rows
     texts: Any = (np.zeros((queue, config.eval.context), np.int32), np.zeros(queue, np.int32))
     inputs = _on_devices((Texts(*texts), np.zeros((queue, 2), np.uint32)), mesh)
     # As on that platform: the attention to a cache asks which one is the default.

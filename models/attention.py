@@ -13,7 +13,6 @@ from models.layout import row_mesh
 
 # Finite, so that a query which may see nothing gets an average and not NaN.
 _MASKED = -1e30
-_CACHE_BLOCK = 32  # slots, or twice that in a long cache
 _NUMBERS_AT_ONCE = 2**17  # of the keys: about what a core's own cache holds
 
 
@@ -58,28 +57,22 @@ def cached_attention(
     cache_LBHSK: Sequence[jax.Array],
     layer: jax.Array,
     mask_BTS: jax.Array,
-    rows_B: jax.Array | None = None,
+    rows_B: jax.Array,
 ) -> jax.Array:
-    """Attends to one layer of the cache's keys and values, in all its rows or in `rows_B`.
+    """Attends to one layer of the cache's keys and values, in its rows `rows_B`.
 
-    A cache is mostly empty, and a CPU spends its time on reading it. So there, rows of like length
-    go together, each group as far as it can see. An accelerator would wait for each one's kernels.
+    A cache is mostly empty, and the time goes on reading it. So it is read a block at a time, by
+    groups of rows of like length, each as far as it can see.
     """
     count, heads, _, head_dim = q_BHTK.shape
     slots = mask_BTS.shape[-1]
-    if jax.default_backend() != "cpu":
-        rows = slice(None) if rows_B is None else rows_B
-        k, v = (each[layer][rows, :, :slots] for each in cache_LBHSK)
-        return masked_attention(q_BHTK, k, v, mask_BTS)
-    rows_B = jnp.arange(count) if rows_B is None else rows_B
+    size, together = _block_shape(count, slots, heads * head_dim)
     mask_BTS = jnp.broadcast_to(mask_BTS, (count, *mask_BTS.shape[1:]))
     reach_B = jnp.where(mask_BTS.any(1), jnp.arange(slots), 0).max(1)
-    size = min(slots, _CACHE_BLOCK * (1 + (slots > 8 * _CACHE_BLOCK)))
-    fitting = max(1, _NUMBERS_AT_ONCE // (heads * size * head_dim))
-    together = max(each for each in range(1, fitting + 1) if count % each == 0)
 
     def attend(group: jax.Array | slice) -> jax.Array:
         def block_at(start: jax.Array) -> tuple[jax.Array, ...]:
+            # By row: for a plain slice, a GPU's compiler would transpose the whole cache.
             def of_row(row: jax.Array) -> list[jax.Array]:
                 corner, shape = (layer, row, 0, start, 0), (1, 1, heads, size, head_dim)
                 return [jax.lax.dynamic_slice(each, corner, shape)[0, 0] for each in cache_LBHSK]
@@ -94,6 +87,15 @@ def cached_attention(
     order = jnp.argsort(reach_B)
     sorted_BHTK = jax.lax.map(attend, order.reshape(-1, together)).reshape(q_BHTK.shape)
     return sorted_BHTK[jnp.argsort(order)]
+
+
+def _block_shape(rows: int, slots: int, width: int) -> tuple[int, int]:
+    """Its slots and rows. An accelerator waits for each kernel, and a CPU for its memory."""
+    if jax.default_backend() != "cpu":
+        return min(slots, 512), rows
+    size = min(slots, 64 if slots > 256 else 32)
+    fitting = max(1, _NUMBERS_AT_ONCE // (size * width))
+    return size, max(each for each in range(1, fitting + 1) if rows % each == 0)
 
 
 def _by_blocks(

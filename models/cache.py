@@ -48,14 +48,11 @@ class CachingContext(Context):
     """Writes these tokens into the cache, which it carries so that it is updated in place."""
 
     slots_BT: jax.Array
-    rows_B: jax.Array | None = None  # of the cache; None is all
+    rows_B: jax.Array  # of the cache
     _calls_of_earlier: int = 0
 
-    def _rows(self, count: int) -> jax.Array:
-        return jnp.arange(count) if self.rows_B is None else self.rows_B
-
     def _attend(self, q_BHTK: jax.Array, k_BHTK: jax.Array, v_BHTK: jax.Array) -> jax.Array:
-        here = (self.depth, self._rows(len(q_BHTK))[:, None], slice(None), self.slots_BT)
+        here = (self.depth, self.rows_B[:, None], slice(None), self.slots_BT)
         keys, values = (
             old.at[here].set(new.swapaxes(1, 2), unique_indices=True)
             for old, new in zip(self.carried[:2], (k_BHTK, v_BHTK), strict=True)
@@ -67,10 +64,9 @@ class CachingContext(Context):
 
     def _history(self, x_BTC: jax.Array) -> tuple[jax.Array, jax.Array]:
         history, call = list(self.carried.history_LBSC), self._calls_of_earlier
-        here = (self.depth, self._rows(len(x_BTC))[:, None], self.slots_BT)
+        here = (self.depth, self.rows_B[:, None], self.slots_BT)
         history[call] = history[call].at[here].set(x_BTC, unique_indices=True)
         self.carried = self.carried._replace(history_LBSC=tuple(history))
         self._calls_of_earlier += 1
         assert self.mask_BTS is not None
-        rows = slice(None) if self.rows_B is None else self.rows_B
-        return history[call][self.depth][rows, : self.mask_BTS.shape[-1]], self.slots_BT
+        return history[call][self.depth, self.rows_B, : self.mask_BTS.shape[-1]], self.slots_BT

@@ -150,6 +150,7 @@ class Transformer(nnx.Module):
         """
         config, (x_BTD, turn) = self.config, self.positioned(self.embed(tokens_BT), positions_BT)
         slots_BT = jnp.reshape(at, (-1, 1)) + jnp.arange(tokens_BT.shape[1])
+        rows_B = jnp.arange(len(tokens_BT)) if rows_B is None else jnp.asarray(rows_B)
 
         def context_at(depth: jax.Array, cache: AnyCache) -> Context:
             shared = (config, depth, positions_BT, turn, mask_BTS)

@@ -7,7 +7,7 @@ import jax
 from ml_collections import ConfigDict
 
 from igsm.evaluation.decoding import PREFILL_TOKENS, refilled_at_once
-from igsm.evaluation.queues import queue_length
+from igsm.evaluation.queues import ROWS_A_LANE
 from igsm.evaluation.searches import Decoder
 from igsm.runs import memory
 from igsm.runs.hardware import Hardware
@@ -35,16 +35,16 @@ def rows_to_decode(
 
 
 def decoding_bytes(config: ConfigDict, hardware: Hardware, decoder: Decoder, rows: int) -> float:
-    """On one device, which holds the whole model, a cache for each row, and every device's texts."""
+    """On one device, which holds the whole model, a cache for each row, and all devices' texts."""
     model, context = model_config(config), config.eval.context
     cache = decoder.slots(context) * cache_bytes(model, memory.number_bytes(model, hardware))
-    # A compiler may copy the keys into another layout, and a layer's cache to read it.
-    caches = rows * cache * 1.5 * (1 + 1 / model.depth)
+    # A compiler may copy the keys into another layout.
+    caches = 1.5 * rows * cache
     prefill = (
         refilled_at_once(rows) * PREFILL_TOKENS * memory.forward_bytes(model, hardware, context)
     )
     weights = 4 * model.parameters() + memory.cast_weights_bytes(model, hardware)
-    texts = 4 * context * queue_length(rows, hardware.devices) * (hardware.devices + 2)
+    texts = 4 * context * ROWS_A_LANE * rows * (hardware.devices + 2)
     return weights + caches + prefill + texts
 
 

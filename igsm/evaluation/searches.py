@@ -125,10 +125,14 @@ class Beams(NamedTuple):
         sees = jnp.arange(decoder.slots(tokens.shape[1])) < given[:, None] - 1
         nothing = jnp.full((len(given), decoder.beams), -jnp.inf, jnp.float32)
         return Beams(
-            *Single.start(requests, decoder),
+            requests.prompts,
+            requests.is_open,
+            requests.limits,
+            requests.seeds,
             given,
             jnp.zeros_like(given),
-            *(jnp.repeat(each[:, None], decoder.beams, axis=1) for each in (tokens, sees)),
+            jnp.repeat(tokens[:, None], decoder.beams, axis=1),
+            jnp.repeat(sees[:, None], decoder.beams, axis=1),
             nothing.at[:, 0].set(0),
             nothing,
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,11 +13,12 @@ from igsm.checking import Verdict, check
 from igsm.checking.output import read_output
 from igsm.checking.strict import is_retry
 from igsm.data import World
+from igsm.data.feasibility import CHUNK
 from igsm.data.integers.concatenation import MAX_LENGTH
 from igsm.data.records import Chunk, Record, records_of
 from igsm.data.text.vocabulary import vocabulary
 from igsm.evaluation.model_words import ModelWords, Tokenized
-from igsm.evaluation.queues import Queues, chunks_at_once
+from igsm.evaluation.queues import ROWS_A_LANE, Queues
 from igsm.evaluation.searches import Decoder
 from igsm.language.phrases import Phrase
 from models import Transformer
@@ -54,7 +56,7 @@ class Solver:
 
     def together(self, chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
         """The chunks in groups that are large enough to keep all devices busy."""
-        count = chunks_at_once(self.rows_per_device, self.mesh.size)
+        count = math.ceil(ROWS_A_LANE * self.rows_per_device * self.mesh.size / CHUNK)
         chunks = iter(chunks)
         while group := list(itertools.islice(chunks, count)):
             yield group

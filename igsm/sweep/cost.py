@@ -108,7 +108,8 @@ def _solving(
     is_beam = decoder.name == "beam"
     beams, size = decoder.beams if is_beam else 1, 2 if model.dtype == "bfloat16" else 4
     flops = (prompt + beams * solution) * model.flops_per_token(context) / 3
-    cache = cache_bytes(model) * decoder.slots(context)
+    # The cache is read as far as its longest row, which is about twice the mean.
+    cache = cache_bytes(model) * min(decoder.slots(context), 2 * (prompt + beams * solution))
     return _Work(flops, solution * (cache + model.parameters() * size / rows))
 
 

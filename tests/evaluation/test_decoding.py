@@ -1,9 +1,12 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 from scipy import special, stats
 
 from igsm.evaluation.decoding import decode
+from igsm.evaluation.queues import Queues
 from igsm.evaluation.searches import Decoder, Texts
 from igsm.runs.mesh import make_mesh
 from models import ModelConfig, Transformer
@@ -33,22 +36,39 @@ def next_log_probabilities(model, text):
     return special.log_softmax(np.asarray(forward(model, padded))[0, len(text) - 1])
 
 
-def continued(model, prompts, decoder, devices=4):
+def continued(model, prompts, decoder, devices=4, lanes=0):
     tokens = np.array([prompt + [0] * (CONTEXT - len(prompt)) for prompt in prompts], np.int32)
     texts = Texts(tokens, np.array(list(map(len, prompts)), np.int32))
     seeds = np.arange(2 * len(prompts), dtype=np.uint32).reshape(-1, 2)
-    result = decode(model, texts, seeds, decoder, END, make_mesh(1, jax.devices()[:devices]))
+    mesh = make_mesh(1, jax.devices()[:devices])
+    result = decode(model, texts, seeds, decoder, END, mesh, lanes=lanes)
     return [row[:length].tolist() for row, length in zip(*jax.device_get(result), strict=True)]
 
 
+def plain_greedy(model, prompt, most=CONTEXT):
+    text = list(prompt)
+    while 0 < len(text) < min(CONTEXT, len(prompt) + most) and text[-1] != END:
+        text.append(int(next_log_probabilities(model, text).argmax()))
+    return text
+
+
 def test_greedy_is_the_argmax_of_full_forward_passes(model, prompts):
-    expected = [list(prompt) for prompt in prompts]
-    for text in expected:
-        while len(text) < CONTEXT and text[-1] != END:
-            text.append(int(next_log_probabilities(model, text).argmax()))
+    expected = [plain_greedy(model, prompt) for prompt in prompts]
     assert continued(model, prompts, Decoder()) == expected
     assert continued(model, prompts[::-1], Decoder()) == expected[::-1]
     assert continued(model, prompts[2:3], Decoder(), devices=1) == expected[2:3]
+
+
+@pytest.mark.parametrize(("devices", "lanes"), [(1, 33), (4, 1)])
+def test_queues_give_each_prompt_its_own_text(model, devices, lanes):
+    random = np.random.default_rng(1)
+    prompts = [random.integers(3, 9, length) for length in random.integers(0, CONTEXT + 1, 70)]
+    most = random.integers(0, 30, 70)
+    expected = [plain_greedy(model, *each) for each in zip(prompts, most, strict=True)]
+    queues = Queues(model, make_mesh(1, jax.devices()[:devices]), CONTEXT, lanes)
+    texts = queues.continued(prompts * 15, np.tile(most, 15), "", Decoder(), END)
+    assert [text.tolist() for text in texts] == expected * 15
+    assert queues.continued([], 1, "", Decoder(), END) == []
 
 
 def test_samples_follow_the_tempered_distribution(model, prompts):
@@ -87,6 +107,14 @@ def test_cold_beam_sampling_is_beam_search(model, prompts):
     assert continued(model, prompts, Decoder("beam", temperature=1e-6, beams=3)) == expected
     assert {text[-1] == END for text in expected} == {True, False}
     assert expected != continued(model, prompts, Decoder())
+
+
+def test_beams_with_canon_layers_take_over_used_lanes(model, prompts):
+    shape = dataclasses.replace(model.config, layers=1, canon=True, unroll=True)
+    model = jax.jit(Transformer, static_argnums=0)(shape, jax.random.key(4))
+    expected = [plain_beam_search(model, prompt, 3) for prompt in prompts[::-1]]
+    cold = Decoder("beam", temperature=1e-6, beams=3)
+    assert continued(model, prompts[::-1], cold, devices=1, lanes=2) == expected
 
 
 def test_one_warm_beam_keeps_the_likelier_of_two_draws(model, prompts):

@@ -65,8 +65,8 @@ def test_decoding_counts_its_beams():
         rows_to_decode(config, named_hardware(config, "v5e", 1), Decoder(name), 4096)
         for name in ("greedy", "beam")
     )
-    caches = beam * 4 * 2 * (2 * 12 * 768 * 2048 * 2)  # each beam's, and its reordered copy
-    assert greedy == 32 and 11 * GIB < caches < 15 * GIB
+    caches = beam * 4 * (2 * 12 * 768 * 2048 * 2)  # room for each beam
+    assert greedy == 32 and 8 * GIB < caches < 10 * GIB
 
 
 def test_a_cpu_plans_from_its_total_memory_shared_among_cells_and_devices(
