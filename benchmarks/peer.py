@@ -10,6 +10,7 @@ import torch
 import transformers
 from ml_collections import ConfigDict
 
+from igsm.training.examples import Examples
 from igsm.training.optimizer import schedule
 from models import Transformer
 from models.neox import neox_settings, neox_tensors
@@ -81,9 +82,12 @@ def _orthogonal(x: Any) -> Any:
 
 
 def training_step(
-    peer: Any, config: ConfigDict, inputs: np.ndarray, labels: np.ndarray
+    peer: Any, config: ConfigDict, examples: Examples, loss_terms: tuple[Any, np.ndarray]
 ) -> Callable[[], Any]:
-    """One step of the config's recipe on one batch, giving its loss. A label of -100 has none."""
+    """One step of the config's recipe on one batch, giving its loss.
+
+    `loss_terms` has the table of valid steps, if those are the targets, and each token's weight.
+    """
     train, is_muon = config.train, config.train.optimizer == "muon"
     named = dict(peer.named_parameters())
     matrices = [x for name, x in named.items() if is_muon and x.ndim == 2 and ".layers." in name]
@@ -97,16 +101,21 @@ def training_step(
     if is_muon:
         peaks[_Muon(matrices, train.weight_decay, config.model.heads)] = train.learning_rate
     shares = iter(np.asarray(schedule(train, 1.0)(np.arange(10_000))).tolist())
-    tokens, targets = (torch.tensor(x, dtype=torch.long, device=DEVICE) for x in (inputs, labels))
-    mask = None
-    if config.data.separate_problems:
-        problem = (tokens == peer.config.eos_token_id).cumsum(1)
-        mask = (problem[:, :, None] == problem[:, None]).tril()[:, None]
+    tokens, targets = (torch.tensor(x, dtype=torch.long, device=DEVICE) for x in examples[:2])
+    positions, mask, valid, weights = (
+        None if x is None else torch.tensor(x, device=DEVICE) for x in (*examples[2:], *loss_terms)
+    )
+    if valid is not None:
+        targets = valid @ torch.nn.functional.one_hot(targets, peer.config.vocab_size).float()
+    given = {"position_ids": positions, "attention_mask": None if mask is None else mask[:, None]}
 
     def step() -> Any:
         with precision(config.model.dtype):
-            logits = peer(tokens, attention_mask=mask, use_cache=False).logits
-            loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+            logits = peer(tokens, **given, use_cache=False).logits.flatten(0, 1)
+            each = torch.nn.functional.cross_entropy(
+                logits, targets.flatten(0, 1), reduction="none"
+            )
+            loss = each @ weights.flatten()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(peer.parameters(), train.clip_norm, foreach=True)
         share = next(shares)

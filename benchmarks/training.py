@@ -15,6 +15,7 @@ from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated
 from igsm.runs.settings import model_config, problem_set
 from igsm.runs.weights import random_model
 from igsm.training.batches import Batches
+from igsm.training.examples import examples_of, target_roles, valid_steps
 from igsm.training.state import first_state
 from igsm.training.step import carries_loss, trace_step
 
@@ -51,11 +52,12 @@ class _Ours:
 def _peer_step(config: ConfigDict, ours: _Ours, vocab_size: int = 0) -> Callable[[], Any]:
     from benchmarks import peer
 
-    end, rows = vocabulary(problem_set(config).world).end, jax.device_get(ours.rows)
-    inputs = np.pad(rows.tokens[:, :-1], ((0, 0), (1, 0)), constant_values=end)
-    labels = np.where(carries_loss(config.data, rows.roles), rows.tokens, -100)
+    end, rows = vocabulary(problem_set(config).world).end, ours.rows
+    counted = carries_loss(config.data, target_roles(rows, end))
+    valid = valid_steps(rows.leeway) if config.data.targets == "valid" else None
+    batch = jax.device_get((examples_of(config.data, rows, end), (valid, counted / counted.sum())))
     model = peer.neox(ours.state.model, config.data.context, end, vocab_size)
-    return peer.training_step(model, config, inputs, labels)
+    return peer.training_step(model, config, *batch)
 
 
 def _product(dtype: str) -> tuple[Callable[[], jax.Array], float]:
@@ -69,11 +71,11 @@ def _product(dtype: str) -> tuple[Callable[[], jax.Array], float]:
 
 
 def _compare(name: str, config: ConfigDict, steps: int, rounds: int) -> Iterator[Row]:
-    is_tiny, ours, note = name == "tiny", _Ours(config), NO_PEERS
+    is_small, ours, note = name != "12-12", _Ours(config), NO_PEERS
     work = f"Training step, {name}, {config.train.batch_size} rows of {config.data.context}"
     each: dict[str, Callable[[], Any]] = {"ours": ours.step}
-    rivals = {"PyTorch": (0, "2" if is_tiny else "1.1")}
-    if not is_tiny:
+    rivals = {"PyTorch": (0, "1.3" if is_small else "1")}
+    if not is_small:
         rivals["PyTorch, GPT-2's vocabulary"] = (_GPT2_VOCABULARY, "1.5")
     if has_peers():
         each |= {rival: _peer_step(config, ours, size) for rival, (size, _) in rivals.items()}
@@ -90,14 +92,14 @@ def _compare(name: str, config: ConfigDict, steps: int, rounds: int) -> Iterator
 
     product, product_flops = _product(config.model.dtype)
     ways = {way: repeated(step) for way, step in each.items()} | {"generator": ours.generate}
-    times = race(ways if is_tiny else ways | {"product": product}, rounds)
+    times = race(ways if is_small else ways | {"product": product}, rounds)
     step, generator = (1e3 * times["ours"] / steps, 1e3 * times["generator"] / ours.steps_per_call)
-    most = "0.1" if is_tiny else "0.01" if on_cpu() else "0.03"
+    most = "0.1" if is_small else "0.01" if on_cpu() else "0.03"
     share = (step, generator / step, f"under {most}")
     yield Row(f"Generator's share of a step, {name}", generator, "ms", "the step", *share)
-    if not is_tiny:
+    if not is_small:
         rate, peak = useful_flops(config) / step / 1e6, product_flops / times["product"] / 1e9
-        yield Row(work, rate, "GFLOP/s", "a large matrix product", peak, rate / peak, "0.65")
+        yield Row(work, rate, "GFLOP/s", "a large matrix product", peak, rate / peak, "0.75")
     for rival, (size, target) in rivals.items():
         theirs = 1e3 * times[rival] / steps if has_peers() else None
         shown = "" if size and has_peers() else note
@@ -106,6 +108,8 @@ def _compare(name: str, config: ConfigDict, steps: int, rounds: int) -> Iterator
 
 def measure() -> Iterator[Row]:
     yield from _compare("tiny", load_config("tiny"), steps=10, rounds=9)
+    as_neox = {"model.embedding": "table", "model.biases": "all", "model.tied": True}
+    yield from _compare("planning", load_config("planning", as_neox), steps=5, rounds=9)
     if on_cpu():
         sizes = {"train.batch_size": 2, "model.dtype": "float32", "model.unroll": True}
         yield from _compare("12-12", load_config("med", sizes), steps=1, rounds=3)

@@ -11,6 +11,15 @@ from jax._src import compilation_cache  # JAX has no public way to drop one entr
 
 _read = compilation_cache.get_executable_and_time
 
+# The CPU's compiler drops `optimization_barrier` before it fuses kernels, unless told not to.
+KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+
+
+def cpu_options(platform: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Compiler options for one program: none off a CPU, nor any that the user's XLA_FLAGS name."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    return {key: value for key, value in options.items() if platform == "cpu" and key not in flags}
+
 
 def cache_compilations() -> None:
     """Turn JAX's persistent cache on, unless the user has chosen a place for it already."""

@@ -64,7 +64,9 @@ def walk(
         ]
         every = []
         for number, depth in enumerate(jnp.unstack(depths)):
-            state, seen = layer(state, depth, each[number % config.layers])
+            (x_BTD, carried), seen = layer(state, depth, each[number % config.layers])
+            # Else a CPU's compiler sums the residual stream's gradient anew for every layer.
+            state = (jax.lax.optimization_barrier(x_BTD), carried)
             every.append(seen)
         seen = jax.tree.map(lambda *own: jnp.stack(own), *every)
     else:

@@ -9,6 +9,7 @@ import optax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
+from igsm.compilation import KEEP_BARRIERS, cpu_options
 from igsm.data.rows import Role, Rows
 from igsm.data.text.vocabulary import vocabulary
 from igsm.runs.mesh import batch_sharding, replicated, shardings_of
@@ -51,7 +52,12 @@ def trace_step(config: ConfigDict, mesh: Mesh) -> jax.stages.Traced:
         }
         return TrainState(state.step + 1, model, optimizer_state), metrics
 
-    jitted = jax.jit(step, out_shardings=(shardings_of(shapes), replicated(mesh)), donate_argnums=0)
+    jitted = jax.jit(
+        step,
+        out_shardings=(shardings_of(shapes), replicated(mesh)),
+        donate_argnums=0,
+        compiler_options=cpu_options(mesh.devices.flat[0].platform, KEEP_BARRIERS),
+    )
     seed = jax.ShapeDtypeStruct((), np.uint32, sharding=replicated(mesh))
     requests = jax.ShapeDtypeStruct((mesh.size,), np.int32, sharding=batch_sharding(mesh))
     return jitted.trace(shapes, batch_shapes(config, mesh), seed, requests)
