@@ -167,6 +167,6 @@ def _keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 2**30)
+        mallopt(trim_threshold, -1)  # never
         mallopt(mmap_max, 0)
         mallopt(arena_max, 1)  # other arenas hold at most 64 MiB in one piece
