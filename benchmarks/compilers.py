@@ -5,9 +5,19 @@ library looks for a cloud's metadata server.
 """
 
 from typing import Any
+from unittest import mock
 
 import jax
+from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from jax.experimental import topologies
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from igsm.runs.config import with_overrides
+from igsm.runs.hardware import Hardware
+from igsm.training.memory import splits_that_fit
+from igsm.training.step import trace_step
+from models.attention import choose_kernel
 
 PLATFORMS = ("cpu", "tpu", "cuda")
 
@@ -32,3 +42,15 @@ def devices_of(platform: str) -> list[Any]:
     if platform == "tpu":
         return topologies.get_topology_desc("v5e:2x2", "tpu").devices
     return topologies.get_topology_desc("", "cuda", target_config=_H100, topology="1x1x8").devices
+
+
+def cudnn_without_a_device() -> Any:
+    """JAX asks a device for cuDNN's version, and there is none to ask."""
+    return mock.patch.object(cudnn, "check_cudnn_version", lambda: 91_000)
+
+
+def planned_step(config: ConfigDict, mesh: Mesh, hardware: Hardware) -> jax.stages.Traced:
+    """Split as the memory plan says, and with the attention that those devices would choose."""
+    kernel = choose_kernel(hardware, config.data.context, config.model.head_dim, config.model.dtype)
+    split = splits_that_fit(config, hardware)[0]
+    return trace_step(with_overrides(split.applied(config), {"model.attention": kernel}), mesh)

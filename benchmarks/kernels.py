@@ -9,7 +9,6 @@ those are counted in a run on the CPU.
 import argparse
 import collections
 import contextlib
-import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -27,10 +26,8 @@ from igsm.data.source import Source
 from igsm.data.text.vocabulary import vocabulary
 from igsm.runs.config import load_config
 from igsm.runs.settings import problem_set
+from igsm.selftest.kernels import Instruction, fixed_trips, launches, parse
 from igsm.training.batches import ACCELERATOR_ROWS_PER_CALL
-
-_INSTRUCTION = re.compile(r"^\s+(?:ROOT )?%\S+ = .*?[\])}] ([a-z][\w-]*)\(")
-_FREE = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier")
 
 
 @contextlib.contextmanager
@@ -62,41 +59,18 @@ def _named_loops(counts: collections.Counter | None) -> Iterator[None]:
         yield
 
 
-@dataclasses.dataclass
-class _Program:
-    computations: dict[str, list[str]]
-    counts: collections.Counter
+def _cost(text: str, counts: collections.Counter) -> tuple[float, float, float]:
+    """The kernels in a program's text, those that one run of it launches, and its loop trips."""
 
-    def trips(self, line: str) -> float:
+    def trips(loop: Instruction) -> float:
         """On average, each time that the loop is entered."""
-        if name := re.search(r'op_name="[^"]*/(loop\d+)/while"', line):
-            return self.counts[name[1], "trips"] / max(1, self.counts[name[1], "entries"])
-        if known := re.search(r'"known_trip_count":\{"n":"(\d+)"', line):
-            return int(known[1])
-        condition = "".join(self.computations[re.findall(r"condition=(%[\w.-]+)", line)[0]])
-        (bound,) = re.findall(r" constant\((\d+)\)", condition)
-        return int(bound)
+        if name := re.search(r"/(loop\d+)/while$", loop.source):
+            return counts[name[1], "trips"] / max(1, counts[name[1], "entries"])
+        return fixed_trips(loop)
 
-    def cost(self, name: str) -> np.ndarray:
-        """The kernels in its text, those that one run of it launches, and its loop trips."""
-        total = np.zeros(3)
-        for line in self.computations[name]:
-            kind = found[1] if (found := _INSTRUCTION.match(line)) else "constant"
-            inner = re.findall(r"(?:body|condition|to_apply)=(%[\w.-]+)", line)
-            if kind == "while":
-                trips = self.trips(line)
-                total += (sum(map(self.cost, inner)) + np.array([0, 0, 1])) * [1, trips, trips]
-            elif kind == "call":
-                total += self.cost(inner[0])
-            elif kind not in _FREE and not kind.endswith("-done") and "callback" not in line:
-                total += [1, 1, 0]
-        return total
-
-
-def _cost(text: str, counts: collections.Counter) -> np.ndarray:
-    found = re.findall(r"^(ENTRY )?(%[\w.-]+) [^\n]*\{\n(.*?)^\}", text, re.MULTILINE | re.DOTALL)
-    program = _Program({name: body.splitlines() for _, name, body in found}, counts)
-    return program.cost(next(name for is_entry, name, _ in found if is_entry))
+    found = [x for x in launches(parse(text), trips) if "callback" not in x[0].text]
+    kernels = [times for each, times in found if each.kind != "while"]
+    return len(kernels), sum(kernels), sum(times for each, times in found if each.kind == "while")
 
 
 def main() -> None:
@@ -126,9 +100,9 @@ def main() -> None:
     print(f"{args.rows:,} rows hold {problems:,} problems")
     for platform in args.platforms:
         text = (counting if platform == "cpu" else compiled(platform, None)).as_text() or ""
-        kernels, launches, trips = _cost(text, counts)
+        kernels, launched, trips = _cost(text, counts)
         print(
-            f"{platform}: {kernels:,.0f} kernels, {launches:,.0f} launches, {trips:,.0f} loop trips"
+            f"{platform}: {kernels:,.0f} kernels, {launched:,.0f} launches, {trips:,.0f} loop trips"
         )
 
 

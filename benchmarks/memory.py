@@ -15,18 +15,17 @@ from unittest import mock
 
 import jax
 import numpy as np
-from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from benchmarks.compilers import PLATFORMS, devices_of
+from benchmarks.compilers import PLATFORMS, cudnn_without_a_device, devices_of, planned_step
 from igsm.evaluation.decoding import decode
 from igsm.evaluation.memory import decoding_bytes, rows_to_decode
 from igsm.evaluation.queues import ROWS_A_LANE
 from igsm.evaluation.searches import Decoder, Texts
 from igsm.probing.memory import fitting_bytes, split_for_fitting
 from igsm.probing.vprobe_steps import Branch, take_steps
-from igsm.runs.config import load_config, with_overrides
+from igsm.runs.config import load_config
 from igsm.runs.hardware import GIB, Hardware, hardware_of, named_hardware
 from igsm.runs.memory import compiled_bytes
 from igsm.runs.mesh import batch_sharding, make_mesh
@@ -34,8 +33,6 @@ from igsm.runs.weights import model_shapes
 from igsm.selftest.measurements import blank_assignment
 from igsm.training import memory
 from igsm.training.batches import generate_rows, rows_per_call, source_of
-from igsm.training.step import trace_step
-from models.attention import choose_kernel
 
 _KINDS = {"cuda": "h100", "tpu": "v5e"}
 _SHAPES = {"default": (12, 12), "smallest": (16, 10), "widest": (4, 30), "deepest": (20, 13)}
@@ -63,12 +60,10 @@ def _on_devices(tree: Any, mesh: Mesh) -> Any:
 
 
 def _training(config: ConfigDict, mesh: Mesh, hardware: Hardware) -> Case:
-    kernel = choose_kernel(hardware, config.data.context, config.model.head_dim, config.model.dtype)
     split = memory.splits_that_fit(config, hardware)[0]
-    split_config = with_overrides(split.applied(config), {"model.attention": kernel})
     work = f"step on {mesh.size} device(s), fsdp {config.mesh.fsdp}, {split}"
     planned = memory.step_bytes(config, hardware, split)
-    return Case(work, planned, trace_step(split_config, mesh), hardware.platform != "cpu")
+    return Case(work, planned, planned_step(config, mesh, hardware), hardware.platform != "cpu")
 
 
 def _generator(config: ConfigDict, mesh: Mesh, hardware: Hardware) -> Case:
@@ -152,6 +147,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    # JAX asks a device for cuDNN's version, and there is none to ask.
-    with mock.patch.object(cudnn, "check_cudnn_version", lambda: 91_000):
+    with cudnn_without_a_device():
         sys.exit(main())

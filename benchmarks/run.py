@@ -15,6 +15,7 @@ BENCHMARKS = {
     "generator": "generator.measure",
     "training": "training.measure",
     "decoding": "decoding.measure",
+    "roofline": "roofline.measure",
     "probes": "probes.measure",
     "startup": "startup.measure",
     "scaling": "scaling.measure",

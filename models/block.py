@@ -1,5 +1,8 @@
 """One layer of the transformer. A block of your own can subclass it and override one part."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -86,13 +89,18 @@ class Block(nnx.Module):
         hidden = self.through("mlp_in", normed_BTD, context)
         if self.config.mlp == "swiglu":
             gate = self.through("mlp_gate", normed_BTD, context)
-            return self.mlp_out(jax.nn.silu(gate) * hidden)
-        return self.mlp_out(jax.nn.gelu(hidden, approximate=self.config.mlp == "gelu"))
+            return self.mlp_out(self._redone(lambda: jax.nn.silu(gate) * hidden))
+        return self.mlp_out(self._redone(lambda: jax.nn.gelu(hidden, self.config.mlp == "gelu")))
 
     def through(self, part: str, x_BTD: jax.Array, context: Context) -> jax.Array:
         """That norm or linear layer, and then its Canon layer if the model has them."""
-        y_BTC = by_row(getattr(self, part)(x_BTD))
+        apply = functools.partial(getattr(self, part), x_BTD)
+        y_BTC = by_row(self._redone(apply) if part.endswith("norm") else apply())
         return self.canons[part](y_BTC, context) if self.config.canon else y_BTC
+
+    def _redone(self, cheap: Callable[[], jax.Array]) -> jax.Array:
+        """The gradient computes it again. A scan would store each of its steps for every layer."""
+        return cheap() if self.config.unroll else jax.checkpoint(cheap, prevent_cse=False)()
 
 
 def make_block(config: ModelConfig, key: jax.Array) -> Block:

@@ -35,10 +35,18 @@ def rotation(config: ModelConfig, positions_BT: jax.Array) -> Rotation | None:
 def rotate(config: ModelConfig, x_BTD: jax.Array, by: Rotation | None) -> jax.Array:
     if by is None:
         return x_BTD
-    # A product with this matrix swaps the halves exactly, and far faster than slicing them does.
-    half = config.turned // 2
-    swap = np.pad(np.kron([[0, 1], [-1, 0]], np.eye(half)), (0, config.head_dim - 2 * half))
-    heads = x_BTD.reshape(-1, config.head_dim)
-    swapped = jnp.dot(heads, swap.astype(x_BTD.dtype), precision="highest").reshape(x_BTD.shape)
+    half, heads = config.turned // 2, x_BTD.reshape(-1, config.head_dim)
+
+    def by_slices() -> jax.Array:
+        """A GPU fuses them with what follows."""
+        first, second, rest = jnp.split(heads, [half, 2 * half], axis=1)
+        return jnp.concatenate([-second, first, jnp.zeros_like(rest)], axis=1)
+
+    def by_product() -> jax.Array:
+        """Exact too, and on a CPU far faster."""
+        swap = np.pad(np.kron([[0, 1], [-1, 0]], np.eye(half)), (0, config.head_dim - 2 * half))
+        return jnp.dot(heads, swap.astype(x_BTD.dtype), precision="highest")
+
+    swapped = jax.lax.platform_dependent(cuda=by_slices, default=by_product).reshape(x_BTD.shape)
     cos, sin = (table[..., : x_BTD.shape[-1]] for table in by)
     return (x_BTD * cos + swapped * sin).astype(x_BTD.dtype)

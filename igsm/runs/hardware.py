@@ -59,6 +59,13 @@ _PEAK_FLOPS = {
     "TPU v5": ACCELERATORS["v5p"].peak_flops,
     "TPU v6": ACCELERATORS["v6e"].peak_flops,
 }
+_GPU_BANDWIDTHS = {
+    "H100 PCIe": 2e12,
+    "H100 NVL": 3.9e12,
+    "A100-SXM4-80GB": 2.04e12,
+    "A100 80GB": 1.94e12,
+    **{kind: ACCELERATORS[kind.lower()].bandwidth for kind in ("H100", "H200", "A100")},
+}
 
 
 def peak_flops(config: ConfigDict, device_kind: str) -> float | None:
@@ -102,6 +109,7 @@ def hardware_of(config: ConfigDict, mesh: Mesh) -> Hardware:
         device.platform,
         config.mesh.memory_gib * GIB or min(exchange(memory)),
         peak_flops(config, device.device_kind),
+        next((rate for name, rate in _GPU_BANDWIDTHS.items() if name in device.device_kind), None),
         compute_capability=str(getattr(device, "compute_capability", "")),
         devices=mesh.size,
     )

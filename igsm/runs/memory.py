@@ -51,9 +51,13 @@ def forward_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float:
     `keys` is the length of a token's row in each table of attention weights. A fused kernel has no
     such tables, and so 0.
     """
-    return (
-        _WORKING_SHARE.get(hardware.platform, 1) * _kept(model, hardware) + 10 * model.heads * keys
-    )
+    # An unrolled layer keeps all that it computes.
+    return _working_bytes(dataclasses.replace(model, unroll=True), hardware, keys)
+
+
+def _working_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float:
+    share = _WORKING_SHARE.get(hardware.platform, 1)
+    return share * _kept(model, hardware) + 10 * model.heads * keys
 
 
 def gradient_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float:
@@ -64,7 +68,7 @@ def gradient_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float
     )
     if model.remat:
         return model.depth * 4 * model.width + table + forward_bytes(model, hardware, keys)
-    return model.depth * (_kept(model, hardware) + table) + forward_bytes(model, hardware, keys)
+    return model.depth * (_kept(model, hardware) + table) + _working_bytes(model, hardware, keys)
 
 
 def compiled_bytes(program: jax.stages.Compiled) -> int:
@@ -101,7 +105,7 @@ def too_large(hardware: Hardware, work: str, size: float, remedy: str) -> UserEr
 
 def _kept(model: ModelConfig, hardware: Hardware) -> float:
     dtype = "float32" if hardware.platform == "cpu" else model.dtype
-    how: dict[str, Any] = {"attention": "plain", "remat": False, "unroll": False, "dtype": dtype}
+    how: dict[str, Any] = {"attention": "plain", "remat": False, "dtype": dtype}
     return _kept_by_a_layer(dataclasses.replace(model, layers=1, loops=1, vocab_size=1, **how))
 
 

@@ -22,6 +22,7 @@ from igsm.runs.memory import compiled_bytes
 from igsm.runs.mesh import batch_sharding, place, place_one_each
 from igsm.runs.settings import model_config
 from igsm.runs.weights import random_model
+from igsm.selftest.roofline import least_seconds
 from igsm.selftest.setting import Failure, Setting, stepper
 from igsm.training import memory
 from igsm.training.batches import Batches
@@ -45,10 +46,12 @@ def training(setting: Setting) -> Figures:
     config, mesh, hardware = setting
     split, advance = compile_step(config, mesh, hardware)
     step, rows = stepper(split.applied(config), mesh, advance), Batches(config, mesh)[0]
-    speed = rows.tokens.size / _seconds(lambda: step(rows), rounds=10)
+    seconds = _seconds(lambda: step(rows), rounds=10)
+    speed = rows.tokens.size / seconds
     if not np.isfinite(jax.device_get(step(rows)["loss"])):
         raise Failure("the loss is not finite")
     rate = speed * model_config(config).flops_per_token(config.data.context) / mesh.size
+    least = least_seconds(advance.as_text() or "", hardware)
     peak = (mesh.local_devices[0].memory_stats() or {}).get("peak_bytes_in_use")
     return {
         "model": f"{config.model.layers}-{config.model.heads}",
@@ -56,6 +59,7 @@ def training(setting: Setting) -> Figures:
         "tokens_per_second": round(speed),
         "flops_per_second_per_device": float(f"{rate:.3g}"),
         "share_of_peak": hardware.peak_flops and round(rate / hardware.peak_flops, 3),
+        "roofline_bound": least and round(rate * seconds / least / (hardware.peak_flops or 1), 3),
         "planned_gib": round(memory.device_bytes(config, hardware, split) / GIB, 3),
         "planned_step_gib": round(memory.step_bytes(config, hardware, split) / GIB, 3),
         "compiled_step_gib": round(compiled_bytes(advance) / GIB, 3),
