@@ -7,7 +7,7 @@ from scipy import stats
 from igsm.data.integers.bitsets import NONE, BitSet
 from igsm.data.integers.concatenation import PieceTable, concatenate
 from igsm.data.integers.draws import Key, Purpose, below, below_large
-from igsm.data.integers.sha256 import padded_length, sha256
+from igsm.data.integers.sha256 import sha256
 
 RANDOM = np.random.default_rng(0)
 KEYS = Key(np.uint32(1), np.uint32(2)).child(np.arange(20_000), 0)
@@ -15,11 +15,19 @@ KEYS = Key(np.uint32(1), np.uint32(2)).child(np.arange(20_000), 0)
 
 def test_sha256_is_hashlibs_at_every_length_around_the_block_edges():
     lengths = np.arange(200)
-    messages = RANDOM.integers(0, 256, (padded_length(199), 200))
-    messages[np.arange(len(messages))[:, None] >= lengths] = 0
-    digests = np.asarray(jax.jit(sha256)(messages, lengths))
+    table = [RANDOM.bytes(size) for size in (0, 1, 1, 2, 3, 4, 7, 19)]
+    pieces = np.zeros((199, 200), np.int32)
     for length in lengths:
-        expected = hashlib.sha256(bytes(messages[:length, length].tolist())).digest()
+        left = length
+        for place in range(199):
+            fitting = [n for n, piece in enumerate(table) if 0 < len(piece) <= left]
+            pieces[place, length] = RANDOM.choice(fitting or [0])
+            left -= len(table[pieces[place, length]])
+    digests = np.asarray(jax.jit(lambda pieces: sha256(table, pieces, 199))(pieces))
+    for length in lengths:
+        message = b"".join(table[piece] for piece in pieces[:, length])
+        expected = hashlib.sha256(message).digest()
+        assert len(message) == length
         assert digests[:, length].astype(">u4").tobytes() == expected
 
 

@@ -8,8 +8,8 @@ from jax import Array
 from igsm.data.graphs.operations import ADD, COPY, Operations
 from igsm.data.graphs.parameters import is_instance
 from igsm.data.integers.bitsets import NONE
-from igsm.data.integers.concatenation import EMPTY, PieceTable, concatenate
-from igsm.data.integers.sha256 import padded_length, sha256
+from igsm.data.integers.concatenation import EMPTY
+from igsm.data.integers.sha256 import sha256
 from igsm.data.settings import BUCKETS
 
 _LETTERS = string.ascii_letters
@@ -19,7 +19,7 @@ _TARGETS = [f"{so} {name} =" for so in ("", " so") for name in _LETTERS]
 _LEFTS = [f" {name}" for name in _OPERANDS]
 _ENDINGS = [".", " = 0."] + [f" {o} {name} = 0 {o} 0 = 0." for o in "+-*" for name in _OPERANDS]
 _PARTS = (_DEFINITIONS, _TARGETS, _LEFTS, _ENDINGS)
-_TABLE = PieceTable.of([b"", *(piece.encode() for part in _PARTS for piece in part)])
+_TABLE = [b"", *(piece.encode() for part in _PARTS for piece in part)]
 _LONGEST_OPERATION = sum(max(map(len, part)) for part in _PARTS)
 
 
@@ -41,7 +41,6 @@ def template_of(operations: Operations) -> Array:
 
 
 def bucket_of(operations: Operations) -> Array:
-    width = padded_length(len(operations.parameter) * _LONGEST_OPERATION)
-    digest = sha256(*concatenate(_TABLE, template_of(operations), width))
+    digest = sha256(_TABLE, template_of(operations), len(operations.parameter) * _LONGEST_OPERATION)
     weights = jnp.array([pow(2, 32 * (7 - word), BUCKETS) for word in range(8)], jnp.uint32)
     return ((digest % BUCKETS * weights[:, None]).sum(0) % BUCKETS).astype(jnp.int32)

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from igsm.data.graphs.buckets import bucket_of
@@ -51,7 +52,20 @@ class _Progress(NamedTuple):
     found: Array
     attempt: Array
     tried: Array
-    cores: Core
+    cores: Array  # [problems, numbers]: see `_as_rows`
+
+
+def _as_rows(cores: Core) -> Array:
+    """All of a lane's numbers side by side, so that storing it is one copy."""
+    fields = jax.tree.leaves(cores)
+    return jnp.concatenate([x.astype(jnp.int32).reshape(-1, x.shape[-1]) for x in fields]).T
+
+
+def _from_rows(rows: Array, like: Core) -> Core:
+    fields, structure = jax.tree.flatten(like)
+    parts = jnp.split(rows.T, np.cumsum([x.size // x.shape[-1] for x in fields[:-1]]))
+    typed = (part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, fields, strict=True))
+    return jax.tree.unflatten(structure, typed)
 
 
 def take_lanes(tree: Tree, lanes: Array) -> Tree:
@@ -104,7 +118,8 @@ def _run_round(source: Source, keys: Key, ops: Array, progress: _Progress) -> _P
 
     # A hash costs several tries. The longer the problems, the fewer tries get that far.
     hashes = lanes // (4 if source.capacity.op <= 24 else 8)
-    cores = _finish(source, take_lanes(result, jnp.flatnonzero(survives, size=hashes)))
+    hashed = jnp.flatnonzero(survives, size=hashes)
+    cores = _finish(source, take_lanes(result, hashed))
     queue = jnp.cumsum(survives) - 1
     postponed = survives & (queue >= hashes)
     in_split = source.buckets >> take_lanes(cores.bucket, queue) & 1 == 1
@@ -116,16 +131,14 @@ def _run_round(source: Source, keys: Key, ops: Array, progress: _Progress) -> _P
     stops = accepted | postponed | undecided | is_last
     stop = jnp.full(len(ops), lanes - 1).at[problem].min(jnp.where(stops, lane, lanes))
     newly_found = accepted[stop] & ~progress.found
+    wins = (newly_found[problem] & (stop[problem] == lane))[hashed]
+    winners = jnp.where(wins & (jnp.arange(hashes) <= queue[-1]), problem[hashed], len(ops))
     return _Progress(
         progress.rounds + 1,
         progress.found | newly_found,
         jnp.where(postponed | undecided, attempt, attempt + 1)[stop],
         jnp.where(postponed | undecided, tried + undecided, 0)[stop],
-        jax.tree.map(
-            lambda new, old: jnp.where(newly_found, new, old),
-            take_lanes(cores, queue[stop]),
-            progress.cores,
-        ),
+        progress.cores.at[winners].set(_as_rows(cores), mode="drop"),
     )
 
 
@@ -141,6 +154,6 @@ def search(source: Source, keys: Key, ops: Array, max_rounds: Array | int) -> tu
     end = lax.while_loop(
         lambda progress: ~progress.found.all() & (progress.rounds < max_rounds),
         lambda progress: _run_round(source, keys, ops, progress),
-        _Progress(0, zeros > 0, zeros, zeros, blank),
+        _Progress(0, zeros > 0, zeros, zeros, _as_rows(blank)),
     )
-    return end.cores, end.found
+    return _from_rows(end.cores, blank), end.found

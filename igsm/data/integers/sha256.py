@@ -1,6 +1,7 @@
 """SHA-256 (FIPS 180-4) of many messages at once, on the device."""
 
 import math
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,11 +10,6 @@ from jax import Array, lax
 _PRIMES = [n for n in range(2, 312) if all(n % divisor for divisor in range(2, n))]
 _START = np.array([math.isqrt(prime << 64) % 2**32 for prime in _PRIMES[:8]], np.uint32)
 _ROUND_CONSTANTS = (np.cbrt(_PRIMES) % 1 * 2**32).astype(np.uint32)
-
-
-def padded_length(longest: int) -> int:
-    """The bytes that hold a message of that length with its padding."""
-    return (longest + 8) // 64 * 64 + 64
 
 
 def _rotations(word: Array, *counts: int) -> Array:
@@ -42,12 +38,36 @@ def _compress(state: Array, block: Array) -> Array:
     return state + lax.platform_dependent(cpu=lambda: rounds(8), default=lambda: rounds(16))
 
 
-def sha256(messages: Array, lengths: Array) -> Array:
-    """The digests, uint32[8, lanes], of bytes [padded_length, lanes] that end in zeros."""
-    size, lanes = messages.shape
-    ended = jnp.where(jnp.arange(size)[:, None] == lengths, 0x80, messages).astype(jnp.uint32)
-    quads = ended.reshape(-1, 4, lanes)
-    words = quads[:, 0] << 24 | quads[:, 1] << 16 | quads[:, 2] << 8 | quads[:, 3]
+def _shifted_words(table: Sequence[bytes]) -> np.ndarray:
+    """Each piece as big-endian words, after 0, 1, 2 and 3 zero bytes: [4 x pieces, words]."""
+    size = (max(map(len, table)) + 6) // 4 * 4
+    shifted = [(bytes(gap) + piece).ljust(size, b"\0") for piece in table for gap in range(4)]
+    return np.frombuffer(b"".join(shifted), ">u4").astype(np.uint32).reshape(len(shifted), -1)
+
+
+def _joined(table: Sequence[bytes], pieces: Array, size: int) -> tuple[Array, Array]:
+    """Each lane's pieces end to end, as words [size, lanes], and their length in bytes."""
+    words, lanes = _shifted_words(table), pieces.shape[1]
+    lengths = jnp.array(list(map(len, table))).at[pieces].get(mode="clip")
+    ends = lax.associative_scan(jnp.add, lengths)
+    starts, stride = ends - lengths, size + words.shape[1]
+    # Pieces share no byte, so adding their words joins them.
+    joined = lax.scatter_add(
+        jnp.zeros(lanes * stride, jnp.uint32),
+        (stride * jnp.arange(lanes) + (starts >> 2)).reshape(-1, 1),
+        jnp.asarray(words).at[(4 * pieces + (starts & 3)).ravel()].get(mode="clip"),
+        lax.ScatterDimensionNumbers((1,), (), (0,)),
+        mode="clip",
+    )
+    return joined.reshape(lanes, stride)[:, :size].T, ends[-1]
+
+
+def sha256(table: Sequence[bytes], pieces: Array, longest: int) -> Array:
+    """The digests, uint32[8, lanes], of messages made of the table's `pieces[count, lanes]`."""
+    lanes, size = pieces.shape[1], 16 * ((longest + 8) // 64 + 1)
+    ended = jnp.pad(pieces, ((0, 1), (0, 0)), constant_values=len(table))
+    words, ended_lengths = _joined([*table, b"\x80"], ended, size)
+    lengths = ended_lengths - 1
     block_counts = (lengths + 8) // 64 + 1
     holds_length = jnp.arange(len(words))[:, None] == 16 * block_counts - 1
     blocks = jnp.where(holds_length, 8 * lengths.astype(jnp.uint32), words).reshape(-1, 16, lanes)
