@@ -51,13 +51,8 @@ def forward_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float:
     `keys` is the length of a token's row in each table of attention weights. A fused kernel has no
     such tables, and so 0.
     """
-    # An unrolled layer keeps all that it computes.
-    return _working_bytes(dataclasses.replace(model, unroll=True), hardware, keys)
-
-
-def _working_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float:
-    share = _WORKING_SHARE.get(hardware.platform, 1)
-    return share * _kept(model, hardware) + 10 * model.heads * keys
+    computed = _kept(dataclasses.replace(model, unroll=True), hardware)  # which keeps it all
+    return _WORKING_SHARE.get(hardware.platform, 1) * computed + 10 * model.heads * keys
 
 
 def gradient_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float:
@@ -68,7 +63,7 @@ def gradient_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float
     )
     if model.remat:
         return model.depth * 4 * model.width + table + forward_bytes(model, hardware, keys)
-    return model.depth * (_kept(model, hardware) + table) + _working_bytes(model, hardware, keys)
+    return model.depth * (_kept(model, hardware) + table) + forward_bytes(model, hardware, keys)
 
 
 def compiled_bytes(program: jax.stages.Compiled) -> int:
