@@ -129,9 +129,27 @@ def planning() -> Sweep:
     return Sweep(cells, ("accuracy", "layers", "rewiring"), _CORE_RATE)
 
 
+def _second_design() -> ConfigDict:
+    config = load_config("planning")
+    config.data.update(max_ip=28, context=96)
+    config.train.update(steps=8_000, batch_size=16)
+    config.eval.update(context=160, max_ip=28)
+    return config
+
+
+def planning_second() -> Sweep:
+    """As `planning`, with more distractors, twice the tokens, and five seeds for the main pair."""
+    config, shapes = _second_design(), _planning_shapes()
+    main = {name: shapes.pop(name) for name in ("8-layers", "2-layers-double")}
+    cells = grid({"": config}, main, axis("seed", range(5)))
+    cells.sort(key=lambda cell: cell.config.seed)
+    cells += grid({"": config}, shapes, axis("seed", range(3)))
+    return Sweep(cells, ("accuracy", "layers", "rewiring"), _CORE_RATE)
+
+
 def planning_beyond() -> Sweep:
-    """Questions that the paper does not ask, with the first seed of `planning`."""
-    config, shapes = load_config("planning"), _planning_shapes()
+    """Questions that the paper does not ask, with the first seed of `planning_second`."""
+    config, shapes = _second_design(), _planning_shapes()
     deep, shallow = shapes["8-layers"], shapes["2-layers-double"]
     longer, canon = {"train.steps": 3 * config.train.steps}, {"model.canon": True}
     changes = {
@@ -139,7 +157,6 @@ def planning_beyond() -> Sweep:
         "2-layers-looped": deep | {"model.layers": 2, "model.loops": 4},
         "2-layers-double-canon": shallow | canon,
         "8-layers-canon": deep | canon,
-        "8-layers-longer": deep | longer,
     }
     return Sweep(grid({"": config}, changes), ("accuracy", "layers"), _CORE_RATE)
 
@@ -179,8 +196,8 @@ def smoke() -> Sweep:
 
 
 def get_config(name: str = "") -> Sweep:
-    on_cpus = (planning, planning_beyond, planning_trials, planning_rates, cpu, cpu_rates, smoke)
-    sweeps = {each.__name__: each for each in (paper, weekend, gpu, *on_cpus)}
+    plans = (planning, planning_second, planning_beyond, planning_trials, planning_rates)
+    sweeps = {each.__name__: each for each in (paper, weekend, gpu, *plans, cpu, cpu_rates, smoke)}
     if name not in sweeps:
         raise UserError(f"choose one of {', '.join(f'depth_width:{each}' for each in sweeps)}")
     return sweeps[name]()
