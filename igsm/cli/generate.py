@@ -1,6 +1,7 @@
 """`igsm generate`: streams problems to standard output or a file."""
 
 import contextlib
+import itertools
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,8 +14,9 @@ from igsm.cli.main import Parser
 from igsm.cli.problem_flags import add_problem_flags, problem_set
 from igsm.cli.record_files import PARQUET, compressing, content_suffix, write_parquet
 from igsm.compilation import cache_compilations
-from igsm.data import generate, generate_tokens
+from igsm.data.few import few
 from igsm.data.prompts import with_prompts
+from igsm.data.records import Record, chunks, records_of
 from igsm.data.text.sentences import longest_problem
 from igsm.data.text.wording import categories
 from igsm.errors import UserError
@@ -60,13 +62,17 @@ def main(argv: Sequence[str]) -> int:
         raise UserError(f"cannot write {flags.out}: name a file in a directory that exists")
 
     cache_compilations()
-    which = {"seed": flags.seed, "start": flags.start}
+    which = (problems, flags.count, flags.seed, flags.start)
     with _output(flags.out) as file:
+        # Shots are drawn in whole chunks anyway.
+        only = few(*which) if flags.shots is None else None
+        drawn = [only] if only else chunks(*which)
         if as_tokens:
             shape = (flags.count, longest_problem(problems))
-            _write_array(file, shape, generate_tokens(problems, flags.count, **which))
+            _write_array(file, shape, (chunk.tokens for chunk in drawn))
         else:
-            records = generate(problems, flags.count, labels=flags.labels, **which)
+            each = (records_of(problems.world, chunk, flags.labels) for chunk in drawn)
+            records: Iterator[Record] = itertools.chain.from_iterable(each)
             if flags.shots is not None:
                 records = with_prompts(records, problems, flags.shots, flags.seed)
             if suffix in PARQUET:

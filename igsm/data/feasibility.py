@@ -21,6 +21,11 @@ def draw_chunk(source: Source, indices: np.ndarray) -> Problems:
     return problems
 
 
+def trial_ops(problems: ProblemSet, lanes: int) -> np.ndarray:
+    """Each `op` of the set in turn."""
+    return np.resize(1 + np.flatnonzero(problems.op_shares)[::-1], lanes).astype(np.int32)
+
+
 @functools.cache
 def check_feasible(problems: ProblemSet, capacity: Capacity | None = None) -> None:
     """Refuses a set with an `op` that takes over about 10,000 tries a problem.
@@ -30,7 +35,7 @@ def check_feasible(problems: ProblemSet, capacity: Capacity | None = None) -> No
     require_own_jax()
     source = Source.create(problems, seed=0, stream="reach", capacity=capacity)
     lanes = np.arange(CHUNK, dtype=np.int32)
-    ops = np.resize(1 + np.flatnonzero(problems.op_shares)[::-1], CHUNK).astype(np.int32)
+    ops = trial_ops(problems, CHUNK)
     trial = find_cores(source, lanes.astype(np.uint32), 0 * lanes, ops, np.int32(_TRIAL_ROUNDS))
     found = np.asarray(trial[-1])
     for op in np.unique(ops):

@@ -15,6 +15,7 @@ from igsm.data.graphs.search import spread
 from igsm.data.integers.concatenation import MAX_LENGTH, Layout, spell
 from igsm.data.settings import ProblemSet, Style
 from igsm.data.source import Source
+from igsm.data.stored import remembered
 from igsm.data.text.sentences import Role, longest_problem, text_pieces_of
 from igsm.data.text.vocabulary import vocabulary
 from igsm.errors import UserError
@@ -95,6 +96,14 @@ def check_context(problems: ProblemSet, context: int) -> float:
     """The share of problems too long for the context. Over 5% of them is refused."""
     if not 2 <= context <= MAX_LENGTH:
         raise UserError(f"the context must be from 2 to {MAX_LENGTH} tokens, not {context}")
+    table = vocabulary(problems.world).table
+    share = remembered(lambda: _share_left_out(problems, context), problems, context, table)
+    if context < longest_problem(problems):
+        logger.info("%.1f%% of the problems are longer than the context, and left out", 100 * share)
+    return share
+
+
+def _share_left_out(problems: ProblemSet, context: int) -> float:
     check_feasible(problems)
     if context >= longest_problem(problems):
         return 0.0
@@ -109,5 +118,4 @@ def check_context(problems: ProblemSet, context: int) -> float:
             f"a context of {context} tokens would leave out {share:.0%} of the {problems.name} "
             f"problems: raise data.context to {enough} or more"
         )
-    logger.info("%.1f%% of the problems are longer than the context, and left out", 100 * share)
     return share

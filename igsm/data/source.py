@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from igsm.data.integers.draws import Key
 from igsm.data.settings import MAX_OP, SPLITS, ProblemSet, Style, World
@@ -45,7 +45,11 @@ class Capacity:
 
 def most_retries(rate: float, sentences: int) -> int:
     """A count that the retries of that many sentences pass less than once in a trillion."""
-    return int(stats.nbinom.isf(_NEGLIGIBLE, sentences, 1 - rate)) if rate else 0
+    if not rate:
+        return 0
+    from scipy import stats  # which takes half a second
+
+    return int(stats.nbinom.isf(_NEGLIGIBLE, sentences, 1 - rate))
 
 
 def _size_thresholds(max_ip: int) -> np.ndarray:

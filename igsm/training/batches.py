@@ -12,6 +12,8 @@ from ml_collections import ConfigDict
 
 from igsm.data.rows import Rows, pack_rows
 from igsm.data.source import Source
+from igsm.data.stored import traced_once
+from igsm.data.text.vocabulary import vocabulary
 from igsm.runs.mesh import AXES, batch_sharding, place, replicated
 from igsm.runs.settings import ROW_LIMIT, problem_set
 
@@ -71,11 +73,22 @@ def _take(rows: Rows, part: jax.Array, size: int, mesh: Mesh) -> Rows:
     )
 
 
+@functools.cache
+def _generator(structure: Any, shapes: tuple, context: int, mesh: Mesh, questions: int) -> Any:
+    """Jitted, from a source and indices of these shapes to rows."""
+    if mesh.size > 1:
+        return jax.jit(lambda source, rows: generate_rows(source, rows, context, mesh, questions))
+    arguments = structure.unflatten(shapes)
+    table = vocabulary(arguments[0].style.world).table
+    pack = functools.partial(pack_rows, context=context, questions=questions)
+    return traced_once(pack, arguments, context, questions, table)
+
+
 class Batches:
     """`batches[n]` is the batch after `n` steps. Neither the mesh nor a resume changes a token."""
 
     def __init__(self, config: ConfigDict, mesh: Mesh) -> None:
-        self._mesh, self._layout = mesh, (config.data.context, mesh, config.data.questions)
+        self._mesh = mesh
         self._order = row_order(config) if config.data.rows else None
         self._share = config.train.batch_size // mesh.size
         rows = rows_per_call(mesh.devices.flat[0].platform, self._share)
@@ -83,15 +96,19 @@ class Batches:
         self._source = place(source_of(config), replicated(mesh))
         self._parts = place(list(np.arange(self.steps_per_call, dtype=np.int32)), replicated(mesh))
         self._made: tuple[int, Rows] | None = None
+        shapes = jax.eval_shape(lambda *given: given, self._source, self._indices(0))
+        leaves, structure = jax.tree.flatten(shapes)
+        layout = (config.data.context, mesh, config.data.questions)
+        self._generate = _generator(structure, tuple(leaves), *layout)
 
     def trace(self) -> jax.stages.Traced:
         """The generator's program. Compiling it ahead spares the first batch the wait."""
-        return generate_rows.trace(self._source, self._indices(0), *self._layout)
+        return self._generate.trace(self._source, self._indices(0))
 
     def __getitem__(self, done: int) -> Rows:
         call, part = divmod(done, self.steps_per_call)
         if self._made is None or self._made[0] != call:
-            rows = generate_rows(self._source, self._indices(call), *self._layout)
+            rows = self._generate(self._source, self._indices(call))
             self._made = (call, rows)
         return _take(self._made[1], self._parts[part], self._share, self._mesh)
 

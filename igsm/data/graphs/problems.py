@@ -78,7 +78,7 @@ def _solution(
 
 
 @jax.jit
-def _complete(source: Source, key: Key, core: Core, found: Array) -> Problems:
+def complete(source: Source, key: Key, core: Core, found: Array) -> Problems:
     capacity = source.capacity
     structure, steps, bucket = core
     unneeded = define_unneeded(key, structure, steps.parameter, source.modulus, capacity.ip)
@@ -105,7 +105,7 @@ def draw_problems(source: Source, index: ArrayLike, place: ArrayLike = 0) -> Pro
     Called outside `jax.jit` these are two programs, and the costly first is widely shared.
     """
     zeros = np.zeros(np.shape(index), np.int32)
-    return _complete(source, *find_cores(source, index, place + zeros, zeros, np.int32(MAX_ROUNDS)))
+    return complete(source, *find_cores(source, index, place + zeros, zeros, np.int32(MAX_ROUNDS)))
 
 
 def ask_further(

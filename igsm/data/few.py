@@ -1,0 +1,46 @@
+"""A few problems soon: they are not worth the optimising compiler, nor a whole chunk's lanes."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from igsm.compilation import cpu_options
+from igsm.data.feasibility import trial_ops
+from igsm.data.graphs.problems import complete, find_cores
+from igsm.data.records import Chunk
+from igsm.data.settings import ProblemSet
+from igsm.data.source import MAX_INDEX, Source
+from igsm.data.text.sentences import longest_problem, tokens_of
+
+_LANES, _ROUNDS = 128, np.int32(150)
+_HASTY = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 2,
+}
+
+
+def few(problems: ProblemSet, count: int, seed: int, start: int) -> Chunk | None:
+    """What `chunks` would give. None leaves all else to it: many, hard, or wrongly asked for."""
+    options = cpu_options(jax.default_backend(), _HASTY)
+    if not (options and 0 < count <= _LANES and 0 <= start <= MAX_INDEX - count):
+        return None
+
+    def hasty(function: Any) -> Any:
+        return jax.jit(function, compiler_options=options)
+
+    source, width = Source.create(problems, seed), longest_problem(problems)
+    indices, zeros = (start + np.arange(_LANES)).astype(np.uint32), np.zeros(_LANES, np.int32)
+    find = hasty(find_cores)
+    try:
+        trial = find(source, indices, zeros, trial_ops(problems, _LANES), _ROUNDS)
+    except jax.errors.JaxRuntimeError:  # another release of the compiler may lack an option
+        return None
+    if not np.asarray(trial[-1]).all():
+        return None
+    drawn = hasty(complete)(source, *find(source, indices, zeros, zeros, _ROUNDS))
+    spelt = hasty(lambda drawn: tokens_of(source.style, drawn, width))(drawn)
+    found, tokens, lengths = (np.asarray(each)[:count] for each in (drawn.found, *spelt))
+    is_whole = found.all() and lengths.max() <= width
+    return Chunk(range(start, start + count), drawn, tokens, lengths) if is_whole else None
