@@ -15,10 +15,15 @@ from ml_collections import ConfigDict
 
 from benchmarks.timing import NO_PEERS, Row, has_peers, on_cpu, race, seconds
 from igsm.data.text.vocabulary import vocabulary
+from igsm.evaluation.decoding import decode
 from igsm.evaluation.evaluated import draw, solver
-from igsm.evaluation.searches import Decoder
+from igsm.evaluation.memory import cache_bytes
+from igsm.evaluation.queues import ROWS_A_LANE
+from igsm.evaluation.searches import Decoder, Texts
 from igsm.evaluation.sets import plain_set
 from igsm.runs.config import load_config
+from igsm.runs.hardware import GIB
+from igsm.runs.memory import compiled_bytes
 from igsm.runs.mesh import make_mesh
 from igsm.runs.run import Run
 from igsm.runs.weights import random_model
@@ -102,6 +107,17 @@ def _compare(
     return Row(work, mine, "s", "transformers", times[best], times[best] / mine, target, note)
 
 
+def _beam_memory(case: Case) -> Row:
+    config, decoder, mesh = case.config, Decoder("beam"), make_mesh(1, jax.devices()[:1])
+    lanes, context = config.eval.rows_per_device, config.eval.context
+    blank: Any = np.zeros((ROWS_A_LANE * lanes, context), np.int32)
+    given = (Texts(blank, blank[:, 0]), blank[:, :2].astype(np.uint32))
+    own = compiled_bytes(decode.lower(case.model, *given, decoder, 0, mesh, lanes=lanes).compile())
+    two = 2 * lanes * decoder.slots(context) * cache_bytes(case.model.config)
+    work, against = f"Memory of beam search, {case.name}", "a cache for each beam, and its copy"
+    return Row(work, own / GIB, "GiB", against, two / GIB, own / two, "0.5 or less")
+
+
 def demo() -> Case:
     """The model of `make demo`, which is trained first if need be."""
     config = load_config("tiny")
@@ -123,3 +139,4 @@ def measure() -> Iterator[Row]:
     yield _compare(small, Decoder("beam"), 1024, (32, 128), rounds=3, target="3")
     yield _compare(large, Decoder(), 1024, (16, 32), rounds=1, target="2")
     yield _compare(large, Decoder("beam"), 128, (2, 8), rounds=1, target="3")
+    yield _beam_memory(large)

@@ -23,5 +23,5 @@ def measure() -> Iterator[Row]:
         draw_all(problems, 1, seed=0)
         seeds = iter(range(1, 100))
         times = race({name: lambda: draw_all(problems, count, next(seeds))})  # noqa: B023
-        target = "500" if name in (MED, HARD) else ""
+        target = {MED: "500", HARD: "600"}.get(name, "")
         yield Row(f"Problems, {name}, one core", count / times[name], "a second", target=target)

@@ -9,9 +9,11 @@ those are counted in a run on the CPU.
 import argparse
 import collections
 import contextlib
+import importlib.util
 import itertools
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -21,6 +23,7 @@ from jax import lax
 from jax.sharding import SingleDeviceSharding
 
 from benchmarks.compilers import PLATFORMS, devices_of
+from benchmarks.timing import Row
 from igsm.data.rows import pack_rows
 from igsm.data.source import Source
 from igsm.data.text.vocabulary import vocabulary
@@ -28,6 +31,8 @@ from igsm.runs.config import load_config
 from igsm.runs.settings import problem_set
 from igsm.selftest.kernels import Instruction, fixed_trips, launches, parse
 from igsm.training.batches import ACCELERATOR_ROWS_PER_CALL
+
+_COMPILERS = {"cuda": "jax_plugins", "tpu": "libtpu"}
 
 
 @contextlib.contextmanager
@@ -73,14 +78,9 @@ def _cost(text: str, counts: collections.Counter) -> tuple[float, float, float]:
     return len(kernels), sum(kernels), sum(times for each, times in found if each.kind == "while")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("platforms", nargs="+", choices=PLATFORMS)
-    parser.add_argument("--config", default="med")
-    parser.add_argument("--rows", type=int, default=ACCELERATOR_ROWS_PER_CALL)
-    args = parser.parse_args()
-    config = load_config(args.config)
-    inputs = (Source.create(problem_set(config), 0, "rows"), np.arange(args.rows, dtype=np.uint32))
+def _count(platforms: Sequence[str], preset: str, rows: int) -> Iterator[Row]:
+    config = load_config(preset)
+    inputs = (Source.create(problem_set(config), 0, "rows"), np.arange(rows, dtype=np.uint32))
 
     def compiled(platform: str, counts: collections.Counter | None) -> jax.stages.Compiled:
         sharding = SingleDeviceSharding(devices_of(platform)[0])
@@ -96,14 +96,34 @@ def main() -> None:
     counting = compiled("cpu", counts)
     tokens = np.asarray(counting(*inputs).tokens)
     jax.effects_barrier()
-    problems = args.rows + (tokens[:, :-1] == vocabulary(problem_set(config).world).end).sum()
-    print(f"{args.rows:,} rows hold {problems:,} problems")
-    for platform in args.platforms:
+    problems = rows + (tokens[:, :-1] == vocabulary(problem_set(config).world).end).sum()
+    for platform in platforms:
         text = (counting if platform == "cpu" else compiled(platform, None)).as_text() or ""
         kernels, launched, trips = _cost(text, counts)
-        print(
-            f"{platform}: {kernels:,.0f} kernels, {launched:,.0f} launches, {trips:,.0f} loop trips"
+        note = f"{kernels:,.0f} kernels, {trips:,.0f} loop trips, {problems:,} problems"
+        yield Row(
+            f"A call of the generator, compiled for {platform}", launched, "launches", note=note
         )
+
+
+def measure() -> Iterator[Row]:
+    """For each accelerator whose extra is installed."""
+    found = [name for name, module in _COMPILERS.items() if importlib.util.find_spec(module)]
+    if found:
+        yield from _count(found, "med", ACCELERATOR_ROWS_PER_CALL)
+    for name in _COMPILERS.keys() - found:
+        work = f"A call of the generator, compiled for {name}"
+        yield Row(work, math.nan, "launches", note=f"needs the extra {name}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("platforms", nargs="+", choices=PLATFORMS)
+    parser.add_argument("--config", default="med")
+    parser.add_argument("--rows", type=int, default=ACCELERATOR_ROWS_PER_CALL)
+    args = parser.parse_args()
+    for row in _count(args.platforms, args.config, args.rows):
+        print(f"{row.work}: {row.ours:,.0f} launches; {row.note}")
 
 
 if __name__ == "__main__":

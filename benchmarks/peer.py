@@ -102,9 +102,11 @@ def training_step(
         peaks[_Muon(matrices, train.weight_decay, config.model.heads)] = train.learning_rate
     shares = iter(np.asarray(schedule(train, 1.0)(np.arange(10_000))).tolist())
     tokens, targets = (torch.tensor(x, dtype=torch.long, device=DEVICE) for x in examples[:2])
-    positions, mask, valid, weights = (
-        None if x is None else torch.tensor(x, device=DEVICE) for x in (*examples[2:], *loss_terms)
+    positions, mask, valid = (
+        None if x is None else torch.tensor(x, device=DEVICE)
+        for x in (*examples[2:], loss_terms[0])
     )
+    weights = torch.tensor(loss_terms[1], device=DEVICE)
     if valid is not None:
         targets = valid @ torch.nn.functional.one_hot(targets, peer.config.vocab_size).float()
     given = {"position_ids": positions, "attention_mask": None if mask is None else mask[:, None]}

@@ -26,16 +26,19 @@ def bound(unroll: bool, shown: int = 8) -> Row:
     with cudnn_without_a_device():
         step = planned_step(config, make_mesh(1, devices_of("cuda")[:1]), hardware)
         program = step.lower().compile().as_text() or ""
-    seconds: collections.Counter = collections.Counter()
+    seconds: dict[str, float] = collections.defaultdict(float)
     for kernel, flops, own in terms(program, hardware.peak_flops, hardware.bandwidth):
         shape = re.sub(r"\{[\d,]*\}|/\*.*?\*/", "", kernel.shape)[:60]
         seconds["matrix products" if flops else f"{shape} {kernel.source[-40:]}"] += own
     tokens = config.train.batch_size * config.data.context
     flops, total = (
         tokens * model_config(config).flops_per_token(config.data.context),
-        seconds.total(),
+        sum(seconds.values()),
     )
-    largest = (f"{own / total:.1%} {name}" for name, own in seconds.most_common(shown + 1))
+    largest = (
+        f"{own / total:.1%} {name}"
+        for name, own in sorted(seconds.items(), key=lambda x: -x[1])[:shown]
+    )
     rate, peak = flops / total / 1e12, hardware.peak_flops / 1e12
     return Row(
         f"{_WORK}, model.unroll={unroll}",

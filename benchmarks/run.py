@@ -5,6 +5,7 @@ import concurrent.futures
 import importlib
 import importlib.metadata
 import json
+import math
 import multiprocessing
 import os
 import platform
@@ -14,8 +15,10 @@ from typing import Any
 BENCHMARKS = {
     "generator": "generator.measure",
     "training": "training.measure",
+    "training-one-core": "training.measure_small",
     "decoding": "decoding.measure",
     "roofline": "roofline.measure",
+    "kernels": "kernels.measure",
     "probes": "probes.measure",
     "startup": "startup.measure",
     "scaling": "scaling.measure",
@@ -27,9 +30,11 @@ _PACKAGES = ("igsm", "jax", "torch", "transformers")
 
 
 def _measure(name: str) -> list[dict[str, Any]]:
-    if name == "generator" and hasattr(os, "sched_setaffinity"):
+    if name in ("generator", "training-one-core") and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
         os.environ["JAX_PLATFORMS"] = "cpu"  # the training rows have an accelerator's rate
+    if name in ("roofline", "kernels"):  # they compile for devices that need not be there
+        os.environ |= {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
     # PyTorch and the trainer's own process need their share of a GPU.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
@@ -46,6 +51,8 @@ def _line(row: dict[str, Any]) -> str:
     def number(value: float) -> str:
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
+    if math.isnan(row["ours"]):
+        return f"{row['work']}: {row['note']}"
     line = f"{row['work']}: {number(row['ours'])} {row['unit']}"
     if row["ratio"] is not None:
         line += f"; {row['against']}: {number(row['theirs'])}; ratio {number(row['ratio'])}"
@@ -82,8 +89,10 @@ def main() -> None:
             rows = child.submit(_measure, name).result()
         for row, rate in zip(rows, args.released if name == "generator" else (), strict=False):
             row.update(against="the released generator", theirs=rate, ratio=row["ours"] / rate)
+        for row in rows if name.endswith("one-core") else ():
+            row["work"] += ", one core"
         print(*map(_line, rows), sep="\n", flush=True)
-        saved["rows"] += rows
+        saved["rows"] += [row for row in rows if not math.isnan(row["ours"])]
         args.out.write_text(json.dumps(saved, indent=2))
     print(f"Saved in {args.out}")
 

@@ -54,7 +54,7 @@ def _peer_step(config: ConfigDict, ours: _Ours, vocab_size: int = 0) -> Callable
 
     end, rows = vocabulary(problem_set(config).world).end, ours.rows
     counted = carries_loss(config.data, target_roles(rows, end))
-    valid = valid_steps(rows.leeway) if config.data.targets == "valid" else None
+    valid = None if rows.leeway is None else valid_steps(rows.leeway)
     batch = jax.device_get((examples_of(config.data, rows, end), (valid, counted / counted.sum())))
     model = peer.neox(ours.state.model, config.data.context, end, vocab_size)
     return peer.training_step(model, config, *batch)
@@ -106,10 +106,14 @@ def _compare(name: str, config: ConfigDict, steps: int, rounds: int) -> Iterator
         yield Row(work, step, "ms", rival, theirs, theirs and theirs / step, target, shown)
 
 
-def measure() -> Iterator[Row]:
+def measure_small() -> Iterator[Row]:
     yield from _compare("tiny", load_config("tiny"), steps=10, rounds=9)
     as_neox = {"model.embedding": "table", "model.biases": "all", "model.tied": True}
     yield from _compare("planning", load_config("planning", as_neox), steps=5, rounds=9)
+
+
+def measure() -> Iterator[Row]:
+    yield from measure_small()
     if on_cpu():
         sizes = {"train.batch_size": 2, "model.dtype": "float32", "model.unroll": True}
         yield from _compare("12-12", load_config("med", sizes), steps=1, rounds=3)
