@@ -68,7 +68,7 @@ class ModelConfig:
     # Of matrix products. Weights and the residual stream are float32.
     dtype: str = _option("float32", Decides.TRAINING, ("float32", "bfloat16"))
     remat: bool = _option(False, Decides.SPEED)  # recompute each block in the backward pass
-    unroll: bool = _option(False, Decides.SPEED)  # no scan over layers: faster on a CPU
+    unroll: bool = _option(False, Decides.SPEED)  # no scan over layers: faster, in more memory
     # The kernel for causal attention. "auto" goes by the platform.
     attention: str = _option("auto", Decides.SPEED, ("auto", "plain", "cudnn", "splash"))
 

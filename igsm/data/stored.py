@@ -50,11 +50,11 @@ def traced_once(function: Callable[..., T], arguments: tuple, *depends_on: Any) 
     shapes = [(each.shape, str(each.dtype)) for each in leaves]
 
     def export() -> tuple[bytearray, Any]:
-        whole = jax.jit(lambda *flat: function(*structure.unflatten(flat)))
+        whole = jax.jit(lambda *flat: function(*jax.tree.unflatten(structure, flat)))
         flat = jax.jit(lambda *flat: jax.tree.leaves(whole(*flat)))
         exported = jax.export.export(flat)(*(jax.ShapeDtypeStruct(*each) for each in shapes))
         return exported.serialize(), jax.tree.structure(whole.eval_shape(*leaves))
 
     program, results = remembered(export, structure, shapes, depends_on)
     call = jax.export.deserialize(program).call
-    return jax.jit(lambda *given: results.unflatten(call(*jax.tree.leaves(given))))
+    return jax.jit(lambda *given: jax.tree.unflatten(results, call(*jax.tree.leaves(given))))

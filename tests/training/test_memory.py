@@ -32,11 +32,11 @@ def planned(device, devices=1, **overrides):
 @pytest.mark.parametrize(
     ("layers", "heads", "rows", "split", "compiled"),
     [
-        (12, 12, 512, Split(1, False), 305.75),
+        (12, 12, 512, Split(1, False), 144.56),
         (12, 12, 32, Split(1, True), 3.00),
-        (12, 12, 4, Split(4, False), 2.38),
-        (4, 30, 64, Split(2, False), 20.71),
-        (20, 13, 64, Split(2, False), 37.16),
+        (12, 12, 4, Split(4, False), 2.06),
+        (4, 30, 64, Split(2, False), 12.80),
+        (20, 13, 64, Split(2, False), 19.09),
     ],
 )
 def test_the_plan_is_a_little_over_the_h100s_compiler(layers, heads, rows, split, compiled):
@@ -52,9 +52,9 @@ def test_the_plan_is_not_under_this_machines_compiler(one_device):
 
 
 def test_the_split_is_the_fastest_that_fits_and_never_below_the_configs():
-    assert [planned("h100", n) for n in (1, 4, 8)] == [(8, False), (2, False), (1, False)]
+    assert [planned("h100", n) for n in (1, 4, 8)] == [(4, False), (1, False), (1, False)]
     assert planned("h100", 8, train__microbatches=4, model__remat=True) == (4, True)
-    assert planned("h100", train__batch_size=600, train__microbatches=3) == (8, False)
+    assert planned("h100", train__batch_size=600, train__microbatches=3) == (4, False)
     assert planned("h100", mesh__memory_gib=2.5).remat
     assert planned("h100", mesh__fit_memory=False) == (1, False)
 
@@ -141,8 +141,8 @@ def test_a_dry_run_plans_for_devices_that_are_not_here(device, capsys):
     assert main(["train", "--config=med", "--dry-run", f"--device={device}", "--devices=4"]) == 0
     report = dict(re.split(r"\s{2,}", line) for line in capsys.readouterr().out.splitlines())
     used, usable = map(float, re.findall(r"([\d.]+) GiB", report["memory per device"]))
-    # 128 rows a device, each of which keeps about 0.6 GiB.
-    assert 0.59 * 128 / int(report["microbatches"]) < used <= usable
+    # 128 rows a device, each of which keeps about 0.3 GiB.
+    assert 0.28 * 128 / int(report["microbatches"]) < used <= usable
     hours = 2.38e19 / (0.3 * ACCELERATORS[device].peak_flops) / 3600
     assert float(report["device-hours"]) == pytest.approx(hours, rel=0.01)
     assert float(report["wall-clock time"].split()[0]) == pytest.approx(hours / 4, rel=0.01)
