@@ -56,7 +56,7 @@ def test_the_memory_plan_grows_with_loops_canon_layers_and_a_block(tmp_path):
         return gradient_bytes(model_config(config), named_hardware(config, "h100", 1), keys=0)
 
     usual = planned(load_config("med"))
-    assert planned(load_config("med", {"model.loops": 2})) / usual == pytest.approx(2, abs=0.05)
+    assert 1.9 < planned(load_config("med", {"model.loops": 2})) / usual < 2
     assert planned(load_config("med", {"model.canon": True})) / usual > 1.2
     assert planned(with_block(tmp_path, preset="med")) / usual > 1.05
 

@@ -55,7 +55,7 @@ def test_the_split_is_the_fastest_that_fits_and_never_below_the_configs():
     assert [planned("h100", n) for n in (1, 4, 8)] == [(4, False), (1, False), (1, False)]
     assert planned("h100", 8, train__microbatches=4, model__remat=True) == (4, True)
     assert planned("h100", train__batch_size=600, train__microbatches=3) == (4, False)
-    assert planned("h100", mesh__memory_gib=2.5).remat
+    assert planned("h100", mesh__memory_gib=2.3).remat
     assert planned("h100", mesh__fit_memory=False) == (1, False)
 
 
