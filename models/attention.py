@@ -13,7 +13,7 @@ from models.layout import row_mesh
 
 # Finite, so that a query which may see nothing gets an average and not NaN.
 _MASKED = -1e30
-_NUMBERS_AT_ONCE = 2**17  # of the keys: about what a core's own cache holds
+_NUMBERS_AT_ONCE = 2**16  # of the keys, so that they and the values fit in a core's own cache
 
 
 def _scores(q_BHTK: jax.Array, k_BHSK: jax.Array, mask_BTS: jax.Array) -> jax.Array:
