@@ -76,7 +76,7 @@ def _take(rows: Rows, part: jax.Array, size: int, mesh: Mesh) -> Rows:
 @functools.cache
 def _generator(structure: Any, shapes: tuple, context: int, mesh: Mesh, questions: int) -> Any:
     """Jitted, from a source and indices of these shapes to rows."""
-    if mesh.size > 1:
+    if mesh.size > 1 or mesh.devices.flat[0].platform != jax.default_backend():
         return jax.jit(lambda source, rows: generate_rows(source, rows, context, mesh, questions))
     arguments = structure.unflatten(shapes)
     table = vocabulary(arguments[0].style.world).table
