@@ -21,11 +21,21 @@ _HASTY = {
 }
 
 
+def _is_known(option: str, value: Any) -> bool:
+    """The compiler's options come and go: jax 0.11 lacks one of these."""
+    try:
+        jax.jit(lambda: None, compiler_options={option: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
 def few(problems: ProblemSet, count: int, seed: int, start: int) -> Chunk | None:
     """What `chunks` would give. None leaves all else to it: many, hard, or wrongly asked for."""
     options = cpu_options(jax.default_backend(), _HASTY)
     if not (options and 0 < count <= _LANES and 0 <= start <= MAX_INDEX - count):
         return None
+    options = {name: value for name, value in options.items() if _is_known(name, value)}
 
     def hasty(function: Any) -> Any:
         return jax.jit(function, compiler_options=options)
@@ -33,10 +43,7 @@ def few(problems: ProblemSet, count: int, seed: int, start: int) -> Chunk | None
     source, width = Source.create(problems, seed), longest_problem(problems)
     indices, zeros = (start + np.arange(_LANES)).astype(np.uint32), np.zeros(_LANES, np.int32)
     find = hasty(find_cores)
-    try:
-        trial = find(source, indices, zeros, trial_ops(problems, _LANES), _ROUNDS)
-    except jax.errors.JaxRuntimeError:  # another release of the compiler may lack an option
-        return None
+    trial = find(source, indices, zeros, trial_ops(problems, _LANES), _ROUNDS)
     if not np.asarray(trial[-1]).all():
         return None
     drawn = hasty(complete)(source, *find(source, indices, zeros, zeros, _ROUNDS))
