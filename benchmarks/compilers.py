@@ -4,6 +4,7 @@
 library looks for a cloud's metadata server.
 """
 
+import importlib.util
 from typing import Any
 from unittest import mock
 
@@ -20,6 +21,7 @@ from igsm.training.step import trace_step
 from models.attention import choose_kernel
 
 PLATFORMS = ("cpu", "tpu", "cuda")
+ACCELERATOR_PACKAGES = {"cuda": "jax_plugins", "tpu": "libtpu"}
 
 _H100 = """
 gpu_device_info {
@@ -33,6 +35,10 @@ gpu_device_info {
 }
 platform_name: "CUDA"
 """
+
+
+def has_compiler(platform: str) -> bool:
+    return bool(importlib.util.find_spec(ACCELERATOR_PACKAGES[platform]))
 
 
 def devices_of(platform: str) -> list[Any]:

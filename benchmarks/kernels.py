@@ -9,7 +9,6 @@ those are counted in a run on the CPU.
 import argparse
 import collections
 import contextlib
-import importlib.util
 import itertools
 import math
 import re
@@ -22,7 +21,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import SingleDeviceSharding
 
-from benchmarks.compilers import PLATFORMS, devices_of
+from benchmarks.compilers import ACCELERATOR_PACKAGES, PLATFORMS, devices_of, has_compiler
 from benchmarks.timing import Row
 from igsm.data.rows import pack_rows
 from igsm.data.source import Source
@@ -31,8 +30,6 @@ from igsm.runs.config import load_config
 from igsm.runs.settings import problem_set
 from igsm.selftest.kernels import Instruction, fixed_trips, launches, parse
 from igsm.training.batches import ACCELERATOR_ROWS_PER_CALL
-
-_COMPILERS = {"cuda": "jax_plugins", "tpu": "libtpu"}
 
 
 @contextlib.contextmanager
@@ -108,10 +105,10 @@ def _count(platforms: Sequence[str], preset: str, rows: int) -> Iterator[Row]:
 
 def measure() -> Iterator[Row]:
     """For each accelerator whose extra is installed."""
-    found = [name for name, module in _COMPILERS.items() if importlib.util.find_spec(module)]
+    found = list(filter(has_compiler, ACCELERATOR_PACKAGES))
     if found:
         yield from _count(found, "med", ACCELERATOR_ROWS_PER_CALL)
-    for name in _COMPILERS.keys() - found:
+    for name in ACCELERATOR_PACKAGES.keys() - found:
         work = f"A call of the generator, compiled for {name}"
         yield Row(work, math.nan, "launches", note=f"needs the extra {name}")
 

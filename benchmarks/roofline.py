@@ -4,11 +4,10 @@ It needs the extra `cuda`, but no device.
 """
 
 import collections
-import importlib.util
 import re
 from collections.abc import Iterator
 
-from benchmarks.compilers import cudnn_without_a_device, devices_of, planned_step
+from benchmarks.compilers import cudnn_without_a_device, devices_of, has_compiler, planned_step
 from benchmarks.timing import Row
 from igsm.runs.config import load_config
 from igsm.runs.hardware import named_hardware
@@ -16,10 +15,11 @@ from igsm.runs.mesh import make_mesh
 from igsm.runs.settings import model_config
 from igsm.selftest.roofline import terms
 
+_TERMS_SHOWN = 8
 _WORK = "The 12-12 step as compiled for an H100 (a bound, not a measurement)"
 
 
-def bound(unroll: bool, shown: int = 8) -> Row:
+def bound(unroll: bool) -> Row:
     config = load_config("med", {"model.unroll": unroll})
     hardware = named_hardware(config, "h100", 1)
     assert hardware.peak_flops and hardware.bandwidth
@@ -37,7 +37,7 @@ def bound(unroll: bool, shown: int = 8) -> Row:
     )
     largest = (
         f"{own / total:.1%} {name}"
-        for name, own in sorted(seconds.items(), key=lambda x: -x[1])[:shown]
+        for name, own in sorted(seconds.items(), key=lambda x: -x[1])[:_TERMS_SHOWN]
     )
     rate, peak = flops / total / 1e12, hardware.peak_flops / 1e12
     return Row(
@@ -53,7 +53,7 @@ def bound(unroll: bool, shown: int = 8) -> Row:
 
 
 def measure() -> Iterator[Row]:
-    if not importlib.util.find_spec("jax_plugins"):
+    if not has_compiler("cuda"):
         yield Row(_WORK, float("nan"), "TFLOP/s", note="needs the extra cuda")
         return
     yield from (bound(unroll) for unroll in (False, True))

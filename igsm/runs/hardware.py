@@ -4,7 +4,7 @@ import math
 import os
 import pathlib
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import psutil
@@ -68,9 +68,12 @@ _GPU_BANDWIDTHS = {
 }
 
 
+def _figure_of(device_kind: str, figures: Mapping[str, float | None]) -> float | None:
+    return next((figure for name, figure in figures.items() if name in device_kind), None)
+
+
 def peak_flops(config: ConfigDict, device_kind: str) -> float | None:
-    known = (peak for name, peak in _PEAK_FLOPS.items() if name in device_kind)
-    return config.train.peak_flops or next(known, None)
+    return config.train.peak_flops or _figure_of(device_kind, _PEAK_FLOPS)
 
 
 def plan_standing(hardware: Hardware) -> str:
@@ -109,7 +112,7 @@ def hardware_of(config: ConfigDict, mesh: Mesh) -> Hardware:
         device.platform,
         config.mesh.memory_gib * GIB or min(exchange(memory)),
         peak_flops(config, device.device_kind),
-        next((rate for name, rate in _GPU_BANDWIDTHS.items() if name in device.device_kind), None),
+        _figure_of(device.device_kind, _GPU_BANDWIDTHS),
         compute_capability=str(getattr(device, "compute_capability", "")),
         devices=mesh.size,
     )

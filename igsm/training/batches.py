@@ -96,7 +96,8 @@ class Batches:
         self._source = place(source_of(config), replicated(mesh))
         self._parts = place(list(np.arange(self.steps_per_call, dtype=np.int32)), replicated(mesh))
         self._made: tuple[int, Rows] | None = None
-        shapes = jax.eval_shape(lambda *given: given, self._source, self._indices(0))
+        indices = jax.ShapeDtypeStruct((rows * mesh.size,), np.uint32)
+        shapes = jax.eval_shape(lambda *given: given, self._source, indices)
         leaves, structure = jax.tree.flatten(shapes)
         layout = (config.data.context, mesh, config.data.questions)
         self._generate = _generator(structure, tuple(leaves), *layout)
