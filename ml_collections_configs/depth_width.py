@@ -4,7 +4,7 @@ from ml_collections import ConfigDict
 
 from igsm.errors import UserError
 from igsm.runs.config import load_config
-from igsm.sweep import Sweep, axis, grid, matched_shape
+from igsm.sweep import Cell, Sweep, axis, grid, matched_shape
 
 # The heads of Figure 9's two sizes, by depth.
 PAPER_HEADS = {4: (21, 30), 8: (15, 21), 12: (12, 17), 16: (10, 15), 20: (9, 13)}
@@ -29,6 +29,7 @@ PLANNING_SHAPES = {
     "4-layers": (4, 4, 224),
     "2-layers": (2, 5, 448),
 }
+MAIN_PAIR = ("8-layers", "2-layers-double")
 # The winners of `planning_rates`.
 PLANNING_RATES = {"8-layers": 0.01, "2-layers-double": 0.01, "4-layers": 0.01, "2-layers": 0.01}
 RATES = axis("train.learning_rate", (0.005, 0.01, 0.02))
@@ -122,34 +123,23 @@ def _planning_shapes() -> dict[str, dict[str, float]]:
     return {name: {**keys, "train.learning_rate": PLANNING_RATES[name]} for name, keys in shapes}
 
 
+def _main_pair(config: ConfigDict, seeds: int) -> list[Cell]:
+    shapes = {name: keys for name, keys in _planning_shapes().items() if name in MAIN_PAIR}
+    cells = grid({"": config}, shapes, axis("seed", range(seeds)))
+    return sorted(cells, key=lambda cell: cell.config.seed)
+
+
 def planning() -> Sweep:
     """Results 7 and 8 on planning alone. docs/results.md has its design and its results."""
-    cells = grid({"": load_config("planning")}, _planning_shapes(), axis("seed", (0, 1, 2)))
-    cells.sort(key=lambda cell: cell.config.seed)
-    return Sweep(cells, ("accuracy", "layers", "rewiring"), _CORE_RATE)
-
-
-def _second_design() -> ConfigDict:
     config = load_config("planning")
-    config.data.update(max_ip=28, context=96)
-    config.train.update(steps=8_000, batch_size=16)
-    config.eval.update(context=160, max_ip=28)
-    return config
-
-
-def planning_second() -> Sweep:
-    """As `planning`, with more distractors, twice the tokens, and five seeds for the main pair."""
-    config, shapes = _second_design(), _planning_shapes()
-    main = {name: shapes.pop(name) for name in ("8-layers", "2-layers-double")}
-    cells = grid({"": config}, main, axis("seed", range(5)))
-    cells.sort(key=lambda cell: cell.config.seed)
-    cells += grid({"": config}, shapes, axis("seed", range(3)))
+    others = {name: keys for name, keys in _planning_shapes().items() if name not in MAIN_PAIR}
+    cells = _main_pair(config, seeds=5) + grid({"": config}, others, axis("seed", range(3)))
     return Sweep(cells, ("accuracy", "layers", "rewiring"), _CORE_RATE)
 
 
 def planning_beyond() -> Sweep:
-    """Questions that the paper does not ask, with the first seed of `planning_second`."""
-    config, shapes = _second_design(), _planning_shapes()
+    """Questions that the paper does not ask, with the first seed of `planning`."""
+    config, shapes = load_config("planning"), _planning_shapes()
     deep, shallow = shapes["8-layers"], shapes["2-layers-double"]
     longer, canon = {"train.steps": 3 * config.train.steps}, {"model.canon": True}
     changes = {
@@ -157,13 +147,32 @@ def planning_beyond() -> Sweep:
         "2-layers-looped": deep | {"model.layers": 2, "model.loops": 4},
         "2-layers-double-canon": shallow | canon,
         "8-layers-canon": deep | canon,
+        # The search for rates was in the first design's world, and short.
+        "2-layers-double-slower": shallow | {"train.learning_rate": 0.005},
+        "2-layers-double-faster": shallow | {"train.learning_rate": 0.02},
     }
     return Sweep(grid({"": config}, changes), ("accuracy", "layers"), _CORE_RATE)
 
 
+def _first_design() -> ConfigDict:
+    config = load_config("planning")
+    config.data.update(max_ip=14, context=64)
+    config.train.update(steps=4_000, batch_size=24)
+    config.eval.update(context=96, max_ip=20)
+    return config
+
+
+def planning_first() -> Sweep:
+    """The main comparison with fewer distractors and half the tokens, where it falls short."""
+    cells = _main_pair(_first_design(), seeds=3)
+    return Sweep(cells, ("accuracy", "layers", "rewiring"), _CORE_RATE)
+
+
 def _short_planning() -> ConfigDict:
-    """Half a run, with a seed of its own. It meets no test problem."""
-    config = load_config("planning", {"seed": 100, "train.steps": 2_000, "train.log_every": 1})
+    """Half a run of the first design, with a seed of its own. It meets no test problem."""
+    config = _first_design()
+    config.seed = 100
+    config.train.update(steps=2_000, log_every=1)
     config.eval.update(ops=(), splits=("train",), problems=1_024)
     return config
 
@@ -196,7 +205,7 @@ def smoke() -> Sweep:
 
 
 def get_config(name: str = "") -> Sweep:
-    plans = (planning, planning_second, planning_beyond, planning_trials, planning_rates)
+    plans = (planning, planning_beyond, planning_first, planning_trials, planning_rates)
     sweeps = {each.__name__: each for each in (paper, weekend, gpu, *plans, cpu, cpu_rates, smoke)}
     if name not in sweeps:
         raise UserError(f"choose one of {', '.join(f'depth_width:{each}' for each in sweeps)}")

@@ -118,18 +118,15 @@ def heights_figure(lines: list[Line]) -> Figure:
     return figure
 
 
-def layers_figure(lines: list[Line], shapes: Sequence[str]) -> Figure:
-    """A row for each shape, and a plot for each seed."""
-    runs = grouped(where(lines, **PROBED), "shape", "seed")
-    seeds = sorted({seed for _, seed in runs})
-    places = [(shape, seed) for shape in shapes for seed in seeds if where(lines, shape=shape)]
-    figure, plots = grid_of_plots(len(places), len(seeds), (3.1, 3.2), (1.8, 0.2), sharey=True)
-    for axes, (shape, seed) in zip(plots, places, strict=True):
-        depth, label, _ = SHAPES[shape]
+def layers_figure(lines: list[Line], shape: str) -> Figure:
+    """A plot for each seed."""
+    seeds = grouped(where(lines, shape=shape, **PROBED), "seed")
+    depth, label, _ = SHAPES[shape]
+    figure, plots = grid_of_plots(len(seeds), 3, (3.1, 3.0), (1.8, 0.2), sharey=True)
+    for axes, ((seed,), own) in zip(plots, seeds.items(), strict=True):
         axes.set_title(f"{label}, seed {seed}", size=10)
-        layers_of_one_model(axes, balanced(runs.get((shape, seed), [])), depth)
-        if seed == seeds[-1]:
-            legend_beside(axes)
+        layers_of_one_model(axes, balanced(own), depth)
+    legend_beside(plots[:3][-1])
     as_accuracy(plots, "needed or not, balanced")
     return figure
 
@@ -153,13 +150,16 @@ def main() -> None:
     print_differences(planning)
     print_probes(planning + beyond)
     print_rewiring(planning + beyond)
+    first = read("first")
+    title, tall = "The first design", where(first, metric=WHEN_TALL)
+    print_across(title, tall, ("shape", "seed"), "set", mean_with_interval)
+    print_differences(first)
+    print_probes(first)
     whole = where(read("cpu"), metric="accuracy", split="test")
     print_across("Whole solutions", whole, ("shape",), "set", mean_with_interval)
     save_figure(heights_figure(planning), docs / "figures/results-heights.png")
-    save_figure(layers_figure(planning, [DEEP]), docs / "figures/results-layers.png")
-    save_figure(
-        layers_figure(planning, list(SHAPES)[1:]), docs / "figures/results-layers-shallow.png"
-    )
+    for (shape,) in grouped(planning, "shape"):
+        save_figure(layers_figure(planning, shape), docs / f"figures/results-{shape}.png")
 
 
 if __name__ == "__main__":

@@ -48,9 +48,10 @@ def test_the_cpu_sweep_matches_sizes_and_differs_in_nothing_but_shape_and_seed()
         assert differences(config, sweep.cells[0].config).keys() <= {"seed", *SHAPE_KEYS}
 
 
-def test_the_planning_sweep_matches_sizes_and_differs_in_nothing_but_shape_rate_and_seed():
-    validate(sweep := load_sweep("depth_width:planning"))
-    assert len(sweep.cells) == 12
+@pytest.mark.parametrize(("design", "cells"), [("planning", 16), ("planning_first", 6)])
+def test_a_planning_sweep_matches_sizes_and_differs_only_in_shape_rate_and_seed(design, cells):
+    validate(sweep := load_sweep(f"depth_width:{design}"))
+    assert len(sweep.cells) == cells
     for name, config in sweep.cells:
         model = config.model
         width = model.heads * model.head_dim
