@@ -109,7 +109,8 @@ def heights_figure(lines: list[Line]) -> Figure:
         own = [x for x in where(lines, metric=BY_HEIGHT, set=name) if x["n"] >= FEWEST_PROBLEMS]
         for shape, (depth, label, dashes) in SHAPES.items():
             colour = colormaps["viridis"](0.85 * (3 - np.log2(depth)) / 2)
-            style = {"color": colour, "marker": "o", "linestyle": dashes, "label": label}
+            marker = "x" if shape == SHALLOW else "o"
+            style = {"color": colour, "marker": marker, "linestyle": dashes, "label": label}
             means_and_seeds(axes, along("height", where(own, shape=shape)), **style)
         axes.set_title(title)
         as_heights(axes)
