@@ -149,7 +149,7 @@ def main() -> None:
     for metric in (WHEN_TALL, "accuracy"):
         print_across(metric, where(planning, metric=metric), ("shape",), "set", mean_with_interval)
     print_differences(planning)
-    print_probes(planning + beyond)
+    print_probes(planning + beyond + read("v-probe"))
     print_rewiring(planning + beyond)
     first = read("first")
     title, tall = "The first design", where(first, metric=WHEN_TALL)
