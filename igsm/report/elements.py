@@ -47,7 +47,7 @@ class Gallery:
     def add(self, figure: Figure | None, name: str, caption: str) -> Picture | None:
         if figure is None:
             return None
-        stem = re.sub(r"[^a-z0-9]+", "-", name.lower())[:200]
+        stem = re.sub(r"[^a-z0-9]+", "-", name.lower().replace("<=", "-le-"))[:200]
         while stem in self._stems:
             stem += "-"
         self._stems.add(stem)

@@ -140,6 +140,9 @@ def training_curves(group: Group) -> Figure | None:
         "solution_loss": "loss on the solutions",
         "accuracy": "strictly correct, on training problems",
     }
+    trained_on = [model.run.config.data for model in group.models]
+    if all(data.loss_on == "solution" and not data.retry_rate for data in trained_on):
+        titles["loss"] = titles.pop("solution_loss")  # the two curves are one
     names = [name for name in titles if any(model.curves[name] for model in group.models)]
     if not names:
         return None
@@ -184,7 +187,9 @@ def _heat_map(
     shapes, sets = on_split.group.shapes, on_split.sets
     entries = [[entry(shape, name) for name in sets] for shape in shapes]
     values = np.array([[value for value, _ in row] for row in entries])
-    size = (max(8.5, 3.2 + 1.1 * len(sets)), 1.4 + 0.36 * len(shapes))
+    labels = [f"{shape.name}, {size_text(shape.parameters)}" for shape in shapes]
+    margin = max(3.2, 1.2 + 0.085 * max(map(len, labels)))
+    size = (max(8.5, margin + 1.1 * len(sets)), 1.4 + 0.36 * len(shapes))
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
     image = axes.imshow(values, cmap="Blues", vmin=0, vmax=1, aspect="auto")
@@ -193,7 +198,6 @@ def _heat_map(
         axes.text(
             column, row, entries[row][column][1], ha="center", va="center", color=colour, size=9
         )
-    labels = [f"{shape.name}, {size_text(shape.parameters)}" for shape in shapes]
     axes.set_yticks(range(len(shapes)), labels)
     axes.set_xticks(range(len(sets)), sets)
     for row in range(1, len(shapes)):

@@ -92,6 +92,32 @@ def test_means_differences_and_plotted_points_match_a_count_by_hand(runs):
     ]
 
 
+def test_long_names_leave_the_heat_map_its_room(runs):
+    options = {"tied": False, "biases": "none", "norm": "rms", "canon": True, "loops": 2}
+    runs.add(**{f"model.{key}": value for key, value in options.items()})
+    on_split = runs.on_split()
+    figure = figures.mean_heat_map(on_split)
+    figure.draw_without_rendering()
+    inches = figure.axes[0].get_position().width * figure.get_figwidth()
+    assert inches / len(on_split.sets) > 1
+
+
+@pytest.mark.parametrize(
+    ("loss_on", "retry_rate", "curves"),
+    [
+        ("all", 0.0, {"loss": [0.5], "loss on the solutions": [0.25]}),
+        ("solution", 0.2, {"loss": [0.5], "loss on the solutions": [0.25]}),
+        ("solution", 0.0, {"loss on the solutions": [0.25]}),
+    ],
+)
+def test_each_loss_is_drawn_once(runs, loss_on, retry_rate, curves):
+    run = runs.add(**{"data.loss_on": loss_on, "data.retry_rate": retry_rate})
+    logged = {"loss": 0.5 if "loss" in curves else 0.25, "solution_loss": 0.25}
+    make_run(run.path, run.config, [{"step": run.config.train.steps, **logged}])
+    plots = figures.training_curves(runs.on_split().group).axes
+    assert {axes.get_title(): list(axes.lines[0].get_ydata()) for axes in plots} == curves
+
+
 def test_the_intervals_are_the_published_ones():
     # Agresti and Min: half a problem is added to each of the four counts, and then it is Wald's.
     wins, losses, count = 30.5, 10.5, 202

@@ -5,8 +5,11 @@ import csv
 import html.parser
 
 import pytest
+from etils import epath
+from matplotlib.figure import Figure
 
 from igsm.cli.main import main
+from igsm.report.elements import Gallery
 from igsm.runs.config import load_config
 from tests.report.synthetic import add_accuracy, add_layers, evaluated_model, make_run
 
@@ -73,6 +76,13 @@ def test_the_page_holds_every_figure_and_each_is_also_a_file(report):
     assert all(file.read_bytes().startswith(b"%PDF") for file in files[::2])
     links = sorted(report / link for link in page.values("href") if link[0] != "#")
     assert links == [*files, report / "results.csv"]
+
+
+def test_a_figures_file_name_tells_up_to_an_op_from_exactly_that_op(tmp_path):
+    gallery = Gallery(epath.Path(tmp_path))
+    for name in ("op<=12", "op=12"):
+        gallery.add(Figure(), name, "")
+    assert {file.stem for file in tmp_path.iterdir()} == {"op-le-12", "op-12"}
 
 
 def test_the_page_says_what_is_missing_and_that_the_setting_is_not_the_papers(report):
