@@ -140,8 +140,7 @@ def training_curves(group: Group) -> Figure | None:
         "solution_loss": "loss on the solutions",
         "accuracy": "strictly correct, on training problems",
     }
-    trained_on = [model.run.config.data for model in group.models]
-    if all(data.loss_on == "solution" and not data.retry_rate for data in trained_on):
+    if group.config.data.loss_on == "solution" and not group.config.data.retry_rate:
         titles["loss"] = titles.pop("solution_loss")  # the two curves are one
     names = [name for name in titles if any(model.curves[name] for model in group.models)]
     if not names:
