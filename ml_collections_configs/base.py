@@ -36,9 +36,9 @@ def get_config() -> ConfigDict:
                 "answer_only": False,  # train without the solutions
                 "names": "",  # a file of other categories and items
             },
-            # ModelConfig lists and explains these. Its None has no form as a config value.
+            # ModelConfig lists and explains these. The memory plan chooses an `unroll` of None.
             "model": model_options.DEFAULTS
-            | {"dtype": "bfloat16", "rotary_stretch": (), "block": ""},
+            | {"dtype": "bfloat16", "rotary_stretch": (), "block": "", "unroll": None},
             # igsm fills these in: the text of `model.block`'s file, its counts of weights, and the
             # run's own names and tokenizer, if they are not the package's.
             "code": {"source": "", "weights": (), "lexicon": "", "tokenizer": ""},
@@ -60,9 +60,11 @@ def get_config() -> ConfigDict:
                 "clip_norm": 1.0,  # 0 is no clipping
                 "init_from": "",  # a run directory, or DIR/checkpoints/STEP
                 "stop_at": 0,  # pause after this step; 0 is never
+                "max_minutes": 0.0,  # pause after so long; 0 is never
                 "log_every": 100,
                 "eval_every": 0,  # 0 is never
-                "checkpoint_every": 1_000,
+                "checkpoint_minutes": 10.0,  # save so long after the last save; 0 is never
+                "checkpoint_every": 0,  # also save at multiples of this step
                 "keep_last": 2,
                 "keep_every": 0,  # also keep checkpoints at multiples of this step
                 "profile_at": 0,  # trace five steps, from this one on; 0 is never

@@ -10,7 +10,7 @@ def get_config() -> ConfigDict:
     config.data.update(max_op=12, max_ip=28, uniform_op=True, tokens="plan", questions=8)
     config.data.update(hierarchies=1, category_size=4, ordered_names=True)
     config.data.update(context=96, separate_problems=True, loss_on="solution", targets="valid")
-    config.model.update(layers=8, heads=3, head_dim=32, mlp_dim=128, dtype="float32", unroll=True)
+    config.model.update(layers=8, heads=3, head_dim=32, mlp_dim=128, dtype="float32")
     config.model.update(biases="none", tied=False, embedding="summed")
     config.model.update(init="fan_in", embedding_std=0.3)
     config.train.update(steps=8_000, batch_size=16, warmup_steps=100, weight_decay=0.01)

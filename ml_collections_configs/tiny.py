@@ -21,7 +21,7 @@ def get_config() -> ConfigDict:
         ordered_names=True,
         tokens="direct",
     )
-    config.model.update(layers=4, heads=6, head_dim=16, mlp_dim=128, dtype="float32", unroll=True)
+    config.model.update(layers=4, heads=6, head_dim=16, mlp_dim=128, dtype="float32")
     # GPT-2's 0.02 suits a width of 768, and is too small for this one.
     config.model.update(init_std=0.06, embedding_std=0.16)
     config.train.update(steps=3_000, batch_size=12, warmup_steps=50, weight_decay=0.01)

@@ -22,8 +22,10 @@ _HARMLESS_KEYS = (
     *(f"model.{name}" for name in model_options.FOR_SPEED_ALONE),
     "train.microbatches",
     "train.stop_at",
+    "train.max_minutes",
     "train.log_every",
     "train.eval_every",
+    "train.checkpoint_minutes",
     "train.checkpoint_every",
     "train.keep_last",
     "train.keep_every",
@@ -32,6 +34,7 @@ _HARMLESS_KEYS = (
     "train.accept_new_data",
 )
 KEEP_KEYS = ("train.keep_last", "train.keep_every")
+_TRUE_FALSE_OR_AUTO = ("model.unroll",)  # "auto" is held as None
 
 
 def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -87,10 +90,11 @@ def with_overrides(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDi
     for key, value in overrides.items():
         require_key(key, known)
         group, _, name = key.rpartition(".")
+        like = None if key in _TRUE_FALSE_OR_AUTO else known[key]
         try:
-            (config[group] if group else config)[name] = _convert(value, like=known[key])
+            (config[group] if group else config)[name] = _convert(value, like)
         except (ValueError, TypeError, OverflowError):
-            raise UserError(f"{key} must be {_kind(known[key])}, not {value!r}") from None
+            raise UserError(f"{key} must be {_kind(like)}, not {value!r}") from None
     return config
 
 
@@ -146,6 +150,8 @@ def _suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
 
 
 def _convert(value: Any, like: Any) -> Any:
+    if like is None:
+        return None if str(value).lower() in ("auto", "none") else _convert(value, like=True)
     if isinstance(like, tuple | list):
         if isinstance(value, str):
             parts = (part.strip(" '\"") for part in value.strip("()[] ").split(","))
@@ -175,5 +181,7 @@ def _guess(value: Any) -> Any:
 
 
 def _kind(like: Any) -> str:
+    if like is None:
+        return "true, false or auto"
     kinds = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
     return kinds.get(type(like), "values with commas between them, such as 1,2,3")

@@ -30,7 +30,8 @@ def gibibytes(size: float) -> str:
 
 def number_bytes(model: ModelConfig, hardware: Hardware) -> int:
     """Of one activation. A CPU widens bfloat16 to compute with it."""
-    return 4 if hardware.platform == "cpu" else jnp.dtype(model.dtype).itemsize
+    widens = hardware.platform == "cpu" or not hardware.has_bfloat16
+    return 4 if widens else jnp.dtype(model.dtype).itemsize
 
 
 def cast_weights_bytes(model: ModelConfig, hardware: Hardware) -> int:
@@ -99,7 +100,7 @@ def too_large(hardware: Hardware, work: str, size: float, remedy: str) -> UserEr
 
 
 def _kept(model: ModelConfig, hardware: Hardware) -> float:
-    dtype = "float32" if hardware.platform == "cpu" else model.dtype
+    dtype = "float32" if number_bytes(model, hardware) == 4 else model.dtype
     how: dict[str, Any] = {"attention": "plain", "remat": False, "dtype": dtype}
     return _kept_by_a_layer(dataclasses.replace(model, layers=1, loops=1, vocab_size=1, **how))
 

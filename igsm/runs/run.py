@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -12,6 +13,7 @@ from igsm.data import DATA_VERSION
 from igsm.errors import UserError
 from igsm.runs import checkpoints, files, lease, stored_words, user_block
 from igsm.runs.config import describe, differences, from_stored, with_overrides
+from igsm.runs.hardware import has_bfloat16
 from igsm.runs.metrics import read_metrics
 from igsm.runs.results import read_lines
 from igsm.runs.runtime import on_main, together
@@ -19,6 +21,8 @@ from igsm.runs.saves import Saves
 from igsm.runs.settings import model_config
 from igsm.runs.weights import model_shapes, random_model
 from models import Transformer
+
+logger = logging.getLogger(__name__)
 
 VERSIONS = {"format": 1, "data": DATA_VERSION}
 
@@ -149,7 +153,9 @@ class Run:
     def load(self, mesh: Mesh, step: int | None = None) -> Checkpoint:
         """The weights of `step`, or the newest, on any mesh. All processes must call it."""
         stored_words.require_same_tokens(self.config, self.path)
-        shapes = model_shapes(self._portable_config(), mesh)
+        shapes = model_shapes(self._config_for(mesh), mesh)
+        if shapes.config.dtype != self.config.model.dtype:
+            logger.info("These devices have no bfloat16, so the model computes in float32")
         while True:
             found = on_main(lambda: self.find_step(step))
             try:
@@ -163,9 +169,10 @@ class Run:
 
     def untrained_model(self, mesh: Mesh) -> Transformer:
         """The random weights of the run's seed."""
-        return random_model(self._portable_config(), mesh)
+        return random_model(self._config_for(mesh), mesh)
 
-    def _portable_config(self) -> ConfigDict:
-        # The kernel that the trainer was told to use may not exist on these devices.
+    def _config_for(self, mesh: Mesh) -> ConfigDict:
+        """These devices may lack the trainer's kernel, or its precision."""
+        dtype = self.config.model.dtype if has_bfloat16(mesh) else "float32"
         kernel = "plain" if self.config.model.attention == "plain" else "auto"
-        return with_overrides(self.config, {"model.attention": kernel})
+        return with_overrides(self.config, {"model.attention": kernel, "model.dtype": dtype})

@@ -35,9 +35,11 @@ _AT_LEAST = {
     "train.weight_decay": 0,
     "train.clip_norm": 0,
     "train.stop_at": 0,
+    "train.max_minutes": 0,
     "train.log_every": 1,
     "train.eval_every": 0,
-    "train.checkpoint_every": 1,
+    "train.checkpoint_minutes": 0,
+    "train.checkpoint_every": 0,
     "train.keep_last": 1,
     "train.keep_every": 0,
     "train.profile_at": 0,
@@ -53,6 +55,7 @@ _BELOW = {
     "train.beta2": 1,
 }
 OPTIMIZERS = ("adamw", "muon")
+MOST_UNROLLED = 64  # layers, unless a config says: compile time grows with each
 LEARNED_POSITIONS = 4096  # unless a config says: enough to evaluate and probe med and hard
 
 
@@ -97,6 +100,8 @@ def _model_of_our_blocks(config: ConfigDict) -> ModelConfig:
             "model.rotary_stretch must be four numbers above 0: factor,few,many,context"
         )
     options["rotary_stretch"] = RotaryStretch(*stretch) if stretch else None
+    if options["unroll"] is None:
+        options["unroll"] = options["layers"] * options["loops"] <= MOST_UNROLLED
     if options["positions"] == "learned" and not options["max_positions"]:
         options["max_positions"] = max(config.data.context, LEARNED_POSITIONS)
     try:

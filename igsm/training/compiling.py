@@ -25,15 +25,25 @@ class CompiledStep(NamedTuple):
 
 
 def compile_step(
-    config: ConfigDict, mesh: Mesh, hardware: Hardware, beside: jax.stages.Traced | None = None
+    config: ConfigDict,
+    mesh: Mesh,
+    hardware: Hardware,
+    beside: jax.stages.Traced | None = None,
+    earlier: Split | None = None,
 ) -> CompiledStep:
-    """All processes must call it. The program `beside` is compiled at the same time."""
+    """All processes must call it. The program `beside` is compiled at the same time.
+
+    The split that the run had `earlier` is tried first, if it still fits.
+    """
+    splits = memory.splits_that_fit(config, hardware)
+    if earlier and memory.device_bytes(config, hardware, earlier) <= hardware.memory:
+        splits = list(dict.fromkeys([earlier, *splits]))
     reserved = memory.generator_bytes(config, hardware)
     # Off the main thread, which stays free to receive signals. GPU hosts tune their kernels
     # together, so several must compile their programs in one order.
     with concurrent.futures.ThreadPoolExecutor(1 if jax.process_count() > 1 else 2) as threads:
         other = beside and threads.submit(beside.lower().compile)
-        for split in memory.splits_that_fit(config, hardware):
+        for split in splits:
             compiling = threads.submit(trace_step(split.applied(config), mesh).lower().compile)
             if other:
                 other.result()
@@ -48,10 +58,9 @@ def compile_step(
 
 
 def describe(config: ConfigDict, hardware: Hardware, split: Split) -> str:
-    asked = Split(config.train.microbatches, config.model.remat)
     planned = gibibytes(memory.device_bytes(config, hardware, split))
-    raised = "" if split == asked else "raised to "
-    return f"Memory: {raised}{split}; about {planned} of {gibibytes(hardware.memory)} a device"
+    why = "" if split.dtype == config.model.dtype else f" ({memory.NO_BFLOAT16})"
+    return f"Memory: {split}{why}; about {planned} of {gibibytes(hardware.memory)} a device"
 
 
 def _size(compiling: concurrent.futures.Future) -> float:

@@ -62,14 +62,16 @@ def _work(config: ConfigDict, hardware: Hardware, split: Split) -> Report:
     model, train, fsdp = model_config(config), config.train, config.mesh.fsdp
     tokens, flops, devices = training_tokens(config), training_flops(config), hardware.devices
     layers = f"{model.layers} layers" + f" looped {model.loops} times" * (model.loops > 1)
+    dtype = split.dtype + f" ({memory.NO_BFLOAT16})" * (split.dtype != model.dtype)
     return {
-        "model": f"{layers}, {model.heads} heads, width {model.width}, {model.dtype}",
+        "model": f"{layers}, {model.heads} heads, width {model.width}, {dtype}",
         "parameters": f"{model.parameters():,} ({model.parameters(False):,} outside embeddings)",
         "tokens": f"{tokens:,} ({tokens // train.steps:,} a step)",
         "FLOPs": f"{flops:.3g} ({flops / train.steps:.3g} a step)",
         "mesh": f"{devices} {hardware.name}: data {devices // fsdp} x fsdp {fsdp}",
         "rows per device": f"{train.batch_size // devices} in {split.microbatches} part(s)",
         "microbatches": str(split.microbatches),
+        "unroll": str(split.unroll).lower(),
         "remat": str(split.remat).lower(),
     }
 

@@ -5,6 +5,7 @@ import enum
 import logging
 import math
 import signal
+import time
 from collections.abc import Callable, Mapping
 
 import jax
@@ -26,12 +27,14 @@ from igsm.runs.settings import model_config, problem_set, validate
 from igsm.training import signals
 from igsm.training.batches import Batches
 from igsm.training.compiling import compile_step, describe
-from igsm.training.memory import splits_that_fit
+from igsm.training.memory import Split, splits_that_fit
 from igsm.training.progress import Progress
 from igsm.training.resuming import continuing, require_same_data
 from igsm.training.start import (
+    earlier_split,
     find_source,
     first_model,
+    prepare_directory,
     record_start,
     step_to_resume,
 )
@@ -45,9 +48,19 @@ Monitor = Callable[[Transformer], Mapping[str, float]]
 
 class Outcome(enum.Enum):
     FINISHED = "finished"
-    PAUSED = "paused"  # at train.stop_at
+    PAUSED = "paused"  # at train.stop_at, or after train.max_minutes
     PREEMPTED = "preempted"  # by SIGTERM
     INTERRUPTED = "interrupted"  # by Ctrl-C
+
+
+class _Request(enum.IntEnum):
+    """What one process asks of all. The highest counts."""
+
+    NONE = 0
+    SAVE = 1
+    PAUSE = 2
+    INTERRUPT = 3
+    PREEMPT = 4
 
 
 class TrainingError(WorkFailed):
@@ -66,6 +79,7 @@ def train(
     step's metrics. It must not keep the model, which the next step overwrites. The mesh is by
     default of all devices. SIGTERM and Ctrl-C save and return, so look at the outcome.
     """
+    began = time.monotonic()
     validate(config)
     config = user_block.pinned_everywhere(config)
     run = Run(files.resolve(workdir), config)
@@ -77,7 +91,7 @@ def train(
     saved = on_main(lambda: step_to_resume(run))
     if saved is not None and saved >= _last_step(config):
         _name_any_damage(continuing(run), mesh, saved)
-        outcome = _outcome(config, saved, request=0)
+        outcome = _outcome(config, saved, _Request.NONE)
         logger.info("%s is already %s, at step %d", run.path, outcome.value, saved)
         return outcome
     run = continuing(run)
@@ -96,11 +110,13 @@ def train(
         # Again, since another trainer may have worked here until the lease was ours.
         saved, run = on_main(lambda: step_to_resume(run)), continuing(run)
         if saved is None:
-            state = first_state(config, mesh, first_model(config, mesh))
+            state, earlier = first_state(config, mesh, first_model(config, mesh)), None
         else:
             state = restore_state(run, mesh, saved)
-        on_main(lambda: record_start(run, mesh, saved))
-        outcome, step = _Loop(run, mesh, state, saved, lease, monitor).run(hardware)
+            earlier = on_main(lambda: earlier_split(run, mesh))
+        on_main(lambda: prepare_directory(run, saved))
+        loop = _Loop(run, mesh, state, saved, lease, monitor, began)
+        outcome, step = loop.run(hardware, earlier and Split(*earlier))
     logger.info("%s at step %d, saved in %s", outcome.value.capitalize(), step, run.path)
     return outcome
 
@@ -121,12 +137,12 @@ def _last_step(config: ConfigDict) -> int:
     return min(config.train.stop_at or config.train.steps, config.train.steps)
 
 
-def _outcome(config: ConfigDict, step: int, request: int) -> Outcome:
+def _outcome(config: ConfigDict, step: int, request: _Request) -> Outcome:
     if step >= config.train.steps:
         return Outcome.FINISHED
-    if step >= _last_step(config):
+    if step >= _last_step(config) or request == _Request.PAUSE:
         return Outcome.PAUSED
-    return Outcome.PREEMPTED if request == signal.SIGTERM else Outcome.INTERRUPTED
+    return Outcome.PREEMPTED if request == _Request.PREEMPT else Outcome.INTERRUPTED
 
 
 class _Loop:
@@ -138,15 +154,17 @@ class _Loop:
         saved: int | None,
         lease: Lease | None,
         monitor: Monitor | None,
+        began: float,
     ) -> None:
         self._run, self._mesh, self._lease, self._monitor = run, mesh, lease, monitor
         self._train = run.config.train
         self._state, self._saved, self._step = state, saved, saved or 0
-        self._signal = 0  # what this process has received
-        self._request = 0  # what all processes know that one of them has received
+        self._began = self._saved_at = began
+        self._signal = _Request.NONE  # what this process has received
+        self._request = _Request.NONE  # what all processes know that one of them has asked for
         self._progress: Progress | None = None
 
-    def run(self, hardware: Hardware) -> tuple[Outcome, int]:
+    def run(self, hardware: Hardware, earlier: Split | None) -> tuple[Outcome, int]:
         config, mesh, last = self._run.config, self._mesh, _last_step(self._run.config)
         logger.info(
             "%s %s parameters on %d %s device(s), from step %d; compiling",
@@ -157,11 +175,12 @@ class _Loop:
             self._step,
         )
         batches = Batches(config, mesh)
-        split, advance = compile_step(config, mesh, hardware, beside=batches.trace())
+        split, advance = compile_step(config, mesh, hardware, batches.trace(), earlier)
         logger.info("%s", describe(config, hardware, split))
-        if split.remat != config.model.remat:  # a model carries its options with it
-            structure = jax.tree.structure(state_shapes(split.applied(config), mesh))
-            self._state = jax.tree.unflatten(structure, jax.tree.leaves(self._state))
+        on_main(lambda: record_start(self._run, mesh, self._step, split))
+        # A model carries its options with it.
+        structure = jax.tree.structure(state_shapes(split.applied(config), mesh))
+        self._state = jax.tree.unflatten(structure, jax.tree.leaves(self._state))
         with contextlib.ExitStack() as stack:
             stack.enter_context(signals.handled(self._note_signal))
             self._saver = Saver(self._run.checkpoints, config)
@@ -179,15 +198,15 @@ class _Loop:
         seed = place(np.array(self._run.config.seed, np.uint32), replicated(self._mesh))
         requests = {
             number: place(np.full(self._mesh.size, number, np.int32), batch_sharding(self._mesh))
-            for number in (0, signal.SIGINT, signal.SIGTERM)
+            for number in _Request
         }
-        unread = None
-        while self._step < last and not self._request:
+        unread, self._saved_at = None, time.monotonic()
+        while self._step < last and self._request < _Request.PAUSE:
             if self._progress:
                 self._progress.starting(self._step + 1)
             with jax.transfer_guard("disallow"):
-                rows = batches[self._step]
-                self._state, metrics = advance(self._state, rows, seed, requests[self._signal])
+                rows, request = batches[self._step], requests[self._own_request()]
+                self._state, metrics = advance(self._state, rows, seed, request)
                 self._step += 1
                 # Metrics are read one step late, so that the devices never wait for the host.
                 if unread is not None:
@@ -205,7 +224,7 @@ class _Loop:
 
     def _read(self, step: int, metrics: dict[str, jax.Array], monitoring: bool = False) -> None:
         values = {name: value.item() for name, value in jax.device_get(metrics).items()}
-        self._request = max(self._request, values.pop("request"))
+        self._request = max(self._request, _Request(values.pop("request")))
         if values.pop("padding"):
             raise TrainingError(f"the generator failed to fill a row of step {step}")
         if bad := [name for name, value in values.items() if not math.isfinite(value)]:
@@ -227,10 +246,25 @@ class _Loop:
             self._lease.confirm()
             self._progress.sync()
         self._saver.save(self._step, weights=self._state.model, optimizer=self._state.optimizer)
-        self._saved = self._step
+        self._saved, self._saved_at = self._step, time.monotonic()
+        if self._request == _Request.SAVE:
+            self._request = _Request.NONE
+
+    def _own_request(self) -> _Request:
+        """The hosts' clocks differ, so each only asks, and the step tells all what was asked."""
+
+        def is_over(minutes: float, since: float) -> bool:
+            return 0 < 60 * minutes <= time.monotonic() - since
+
+        if is_over(self._train.max_minutes, self._began):
+            return max(self._signal, _Request.PAUSE)
+        if is_over(self._train.checkpoint_minutes, self._saved_at):
+            return max(self._signal, _Request.SAVE)
+        return self._signal
 
     def _is_multiple(self, period: int) -> bool:
         return period > 0 and self._step % period == 0
 
     def _note_signal(self, number: int) -> None:
-        self._signal = max(self._signal, number)
+        request = _Request.PREEMPT if number == signal.SIGTERM else _Request.INTERRUPT
+        self._signal = max(self._signal, request)

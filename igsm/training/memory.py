@@ -1,7 +1,7 @@
-"""The memory plan of training: how a device's rows are split so that a step fits."""
+"""The memory plan of training: the fastest way to run a step that fits the devices."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -11,22 +11,26 @@ from igsm.runs.config import with_overrides
 from igsm.runs.hardware import Hardware
 from igsm.runs.settings import model_config
 from igsm.training.batches import rows_per_call
+from models import ModelConfig
 from models.attention import choose_kernel, fastest_kernel
 
 WORK = "a training step"
 REMEDY = "use more devices with a higher mesh.fsdp, a smaller model or a shorter data.context"
+NO_BFLOAT16 = "these devices have no bfloat16"
+SPLIT_KEYS = ("train.microbatches", "model.remat", "model.unroll", "model.dtype")
 _GENERATOR_BYTES = 32  # for each token of a call: its work, its rows, and the last call's
 
 
 class Split(NamedTuple):
-    """Two ways to use less memory. Neither changes the gradient."""
+    """How a step runs on the devices. It changes the gradient only by rounding."""
 
     microbatches: int
     remat: bool
+    unroll: bool
+    dtype: str
 
     def applied(self, config: ConfigDict) -> ConfigDict:
-        changes = {"train.microbatches": self.microbatches, "model.remat": self.remat}
-        return with_overrides(config, changes)
+        return with_overrides(config, self._by_key())
 
     @property
     def extra_work(self) -> float:
@@ -34,27 +38,34 @@ class Split(NamedTuple):
         return 4 / 3 if self.remat else 1
 
     def __str__(self) -> str:
-        return f"train.microbatches={self.microbatches}, model.remat={str(self.remat).lower()}"
+        return ", ".join(f"{key}={value}".lower() for key, value in self._by_key().items())
+
+    def _by_key(self) -> dict[str, Any]:
+        return dict(zip(SPLIT_KEYS, self, strict=True))
 
 
 def splits_that_fit(config: ConfigDict, hardware: Hardware) -> list[Split]:
-    """The fastest split that fits, and then the slower ones. None is below the config's own.
+    """Those that the config allows and the formula lets fit, the fastest first.
 
     Raises UserError if the batch, the attention kernel or the model does not suit the devices.
     """
     _check_devices(config, hardware)
-    rows, asked = config.train.batch_size // hardware.devices, config.train.microbatches
-    # Remat comes last, since it adds work.
+    model, rows = model_config(config), config.train.batch_size // hardware.devices
+    may_scan = config.model.unroll is None
+    # Microbatches cost least, then the scan's copying, and remat most.
     splits = [
-        Split(parts, remat)
-        for remat in dict.fromkeys((config.model.remat, True))
-        for parts in range(asked, rows + 1)
+        Split(parts, remat, unroll, model.dtype if hardware.has_bfloat16 else "float32")
+        for remat in dict.fromkeys((model.remat, True))
+        for unroll in dict.fromkeys((model.unroll, model.unroll and not may_scan))
+        for parts in range(config.train.microbatches, rows + 1)
         if rows % parts == 0
     ]
-    best = memory.first_that_fits(
-        config, hardware, splits, lambda split: device_bytes(config, hardware, split), WORK, REMEDY
-    )
-    return splits[splits.index(best) :] if config.mesh.fit_memory else [best]
+    if not config.mesh.fit_memory:
+        return splits[:1]
+    sizes = {split: device_bytes(config, hardware, split) for split in splits}
+    if min(sizes.values()) > hardware.memory:
+        raise memory.too_large(hardware, WORK, min(sizes.values()), REMEDY)
+    return [split for split in splits if sizes[split] <= hardware.memory]
 
 
 def device_bytes(config: ConfigDict, hardware: Hardware, split: Split) -> float:
@@ -78,7 +89,9 @@ def _state_bytes(config: ConfigDict) -> float:
 
 def step_bytes(config: ConfigDict, hardware: Hardware, split: Split) -> float:
     """The state, the gradient and the activations: what `compiled_bytes` counts."""
-    model = dataclasses.replace(model_config(config), remat=split.remat)
+    model = dataclasses.replace(
+        model_config(config), remat=split.remat, unroll=split.unroll, dtype=split.dtype
+    )
     context, weights = config.data.context, 4 * model.parameters()
     tokens = config.train.batch_size // hardware.devices // split.microbatches * context
     # The sum over microbatches is a second gradient, and that over loops a third.
@@ -88,15 +101,15 @@ def step_bytes(config: ConfigDict, hardware: Hardware, split: Split) -> float:
     )
     if config.mesh.fsdp > 1:
         casts += 2 * weights // model.layers  # the gathered layer, and its gradient
-    keys = _keys_in_tables(config, hardware)
+    keys = _keys_in_tables(config, model, hardware)
     layers = memory.gradient_bytes(model, hardware, keys)
     # The logits are gone before any layer's backward pass starts.
     logits = max(0, 12 * model.vocab_size - memory.forward_bytes(model, hardware, keys))
     return _state_bytes(config) + gradients + casts + tokens * (layers + logits)
 
 
-def _keys_in_tables(config: ConfigDict, hardware: Hardware) -> float:
-    model, context = config.model, config.data.context
+def _keys_in_tables(config: ConfigDict, model: ModelConfig, hardware: Hardware) -> float:
+    context = config.data.context
     if config.data.separate_problems or config.data.questions > 1 or model.attention_dropout:
         return context
     kernel = model.attention

@@ -1,4 +1,4 @@
-"""What a run that is resumed holds on to: its log, its kept checkpoints, and its tokens."""
+"""What a run that is resumed holds on to: its log, kept checkpoints, tokens and `unroll`."""
 
 import dataclasses
 import logging
@@ -36,6 +36,8 @@ def continuing(run: Run) -> Run:
     for key, value in taken.items():
         if value != run.config[key]:
             logger.info("Going on with %s=%d; to change that, give --config.%s", key, value, key)
+    if run.config.model.unroll is None:
+        taken["model.unroll"] = stored.config.model.unroll
     config = with_overrides(run.config, taken | {"code.lexicon": stored.config.code.lexicon})
     return dataclasses.replace(stored, config=config)
 

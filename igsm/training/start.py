@@ -16,10 +16,12 @@ from igsm.errors import UserError
 from igsm.runs import checkpoints, files
 from igsm.runs.config import describe, differences, with_overrides
 from igsm.runs.hashes import fingerprint
+from igsm.runs.results import read_lines
 from igsm.runs.run import Run
 from igsm.runs.runtime import on_main
 from igsm.runs.settings import model_config, problem_set
 from igsm.runs.weights import model_shapes, random_model
+from igsm.training.memory import SPLIT_KEYS, Split
 from igsm.training.resuming import require_weights, saves_up_to
 from models import Transformer
 
@@ -76,27 +78,51 @@ def find_source(config: ConfigDict) -> tuple[Run, int | None]:
     return source, step
 
 
-def record_start(run: Run, mesh: Mesh, step: int | None) -> None:
-    """Stores the config, and adds this start's versions and devices to `starts.jsonl`."""
+def prepare_directory(run: Run, step: int | None) -> None:
+    """Stores the config, and clears what a kill has left."""
     saves_up_to(run, step).write(run.path)
     run.store_config()
     checkpoints.clear_unfinished(run.checkpoints)
     run.checkpoints.mkdir(exist_ok=True)
-    device = mesh.devices.flat[0]
+
+
+def record_start(run: Run, mesh: Mesh, step: int, split: Split) -> None:
+    """Adds this start's versions, devices and split to `starts.jsonl`."""
     start = {
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "step": step or 0,
+        "step": step,
         "data_version": DATA_VERSION,
         "versions": library_versions(),
+        **_devices(mesh),
+        **split._asdict(),
+    }
+    path = run.path / "starts.jsonl"
+    earlier = path.read_text() if path.exists() else ""
+    files.write_atomically(path, earlier + json.dumps(start) + "\n")
+
+
+def earlier_split(run: Run, mesh: Mesh) -> Split | None:
+    """That of the run's last start, unless the devices or the keys that bear on it have changed.
+
+    Any other would round differently.
+    """
+    stored, starts = Run.open(run.path).config, read_lines(run.path / "starts.jsonl")
+    same_keys = all(stored[key] == run.config[key] for key in (*SPLIT_KEYS, "mesh"))
+    if not (same_keys and starts and _devices(mesh).items() <= starts[-1].items()):
+        return None
+    asked = zip(Split._fields, SPLIT_KEYS, strict=True)
+    return Split(*(starts[-1].get(field, stored[key]) for field, key in asked))
+
+
+def _devices(mesh: Mesh) -> dict[str, object]:
+    device = mesh.devices.flat[0]
+    return {
         "platform": device.platform,
         "device_kind": device.device_kind,
         "devices": mesh.size,
         "processes": jax.process_count(),
         "mesh": dict(mesh.shape),
     }
-    path = run.path / "starts.jsonl"
-    earlier = path.read_text() if path.exists() else ""
-    files.write_atomically(path, earlier + json.dumps(start) + "\n")
 
 
 def library_versions() -> dict[str, str | None]:
