@@ -19,6 +19,7 @@ from igsm.runs.hardware import Hardware
 from igsm.training.memory import splits_that_fit
 from igsm.training.step import trace_step
 from models.attention import choose_kernel
+from models.platform import tracing_for
 
 PLATFORMS = ("cpu", "tpu", "cuda")
 ACCELERATOR_PACKAGES = {"cuda": "jax_plugins", "tpu": "libtpu"}
@@ -57,6 +58,7 @@ def cudnn_without_a_device() -> Any:
 
 def planned_step(config: ConfigDict, mesh: Mesh, hardware: Hardware) -> jax.stages.Traced:
     """Split as the memory plan says, and with the attention that those devices would choose."""
-    kernel = choose_kernel(hardware, config.data.context, config.model.head_dim, config.model.dtype)
     split = splits_that_fit(config, hardware)[0]
-    return trace_step(with_overrides(split.applied(config), {"model.attention": kernel}), mesh)
+    kernel = choose_kernel(hardware, config.data.context, config.model.head_dim, split.dtype)
+    with tracing_for(hardware.platform):
+        return trace_step(with_overrides(split.applied(config), {"model.attention": kernel}), mesh)

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
-from models.config import precision_of
 from models.layout import row_mesh
+from models.platform import platform
+from models.products import matmul
 
 # Finite, so that a query which may see nothing gets an average and not NaN.
 _MASKED = -1e30
@@ -18,19 +19,12 @@ _NUMBERS_AT_ONCE = 2**16  # of the keys, so that they and the values fit in a co
 
 def _scores(q_BHTK: jax.Array, k_BHSK: jax.Array, mask_BTS: jax.Array) -> jax.Array:
     q_BHTK = q_BHTK * q_BHTK.shape[-1] ** -0.5
-    scores = jnp.einsum(
-        "bhtk,bhsk->bhts",
-        q_BHTK,
-        k_BHSK,
-        precision=precision_of(q_BHTK.dtype),
-        preferred_element_type=jnp.float32,
-    )
+    scores = matmul(q_BHTK, k_BHSK.mT, jnp.float32)
     return scores + jnp.where(mask_BTS[:, None], 0, _MASKED)
 
 
 def _mix(weights_BHTS: jax.Array, v_BHSK: jax.Array) -> jax.Array:
-    weights_BHTS = weights_BHTS.astype(v_BHSK.dtype)
-    return jnp.einsum("bhts,bhsk->bhtk", weights_BHTS, v_BHSK, precision=precision_of(v_BHSK.dtype))
+    return matmul(weights_BHTS.astype(v_BHSK.dtype), v_BHSK, v_BHSK.dtype)
 
 
 def attention_map(q_BHTK: jax.Array, k_BHSK: jax.Array, mask_BTS: jax.Array) -> jax.Array:
@@ -91,7 +85,7 @@ def cached_attention(
 
 def _block_shape(rows: int, slots: int, width: int) -> tuple[int, int]:
     """Its slots and rows. An accelerator waits for each kernel, and a CPU for its memory."""
-    if jax.default_backend() != "cpu":
+    if platform() != "cpu":
         return min(slots, 512), rows
     size = min(slots, 64 if slots > 256 else 32)
     fitting = max(1, _NUMBERS_AT_ONCE // (size * width))
@@ -131,7 +125,8 @@ def plain_attention(q_BHTK: jax.Array, k_BHTK: jax.Array, v_BHTK: jax.Array) -> 
     bands = [
         masked_attention(
             q_BHTK[:, :, start:stop],
-            k_BHTK[:, :, :stop],
+            # Else a CPU's compiler transposes the keys once for all bands, in a slow kernel.
+            jax.lax.optimization_barrier(k_BHTK[:, :, :stop]),
             v_BHTK[:, :, :stop],
             jnp.tri(stop - start, stop, start, dtype=bool)[None],
         )
@@ -164,6 +159,7 @@ def splash_attention(
             block_q_dq=block,
             block_kv_dq=block,
         ),
+        residual_checkpoint_name="attention",  # for `is_product`
         interpret=interpret,
     )
     # The kernel applies no scale of its own.

@@ -1,8 +1,5 @@
 """One layer of the transformer. A block of your own can subclass it and override one part."""
 
-import functools
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -10,19 +7,18 @@ from flax import nnx
 from models.config import CANON_TAPS, ModelConfig
 from models.context import Context
 from models.layout import by_row
-
-
-def make_norm(config: ModelConfig, rngs: nnx.Rngs) -> nnx.LayerNorm | nnx.RMSNorm:
-    # Flax's own: a gradient by hand is faster on a CPU, but would rule out `jax.jvp`.
-    kind = nnx.LayerNorm if config.norm == "layer" else nnx.RMSNorm
-    return kind(config.width, epsilon=config.norm_epsilon, use_fast_variance=False, rngs=rngs)
+from models.norm import make_norm
+from models.products import is_product, matmul
 
 
 class _Linear(nnx.Linear):
     """Flattens its input first, which spares a CPU two slow transpositions in the gradient."""
 
     def __call__(self, inputs: jax.Array, out_sharding: None = None) -> jax.Array:
-        flat = super().__call__(inputs.reshape(-1, inputs.shape[-1]))
+        flat, kernel = inputs.reshape(-1, inputs.shape[-1]), self.kernel[...].astype(self.dtype)
+        flat = matmul(flat.astype(self.dtype), kernel, kernel.dtype)
+        if self.bias is not None:
+            flat += self.bias[...].astype(self.dtype)
         return flat.reshape(*inputs.shape[:-1], -1)
 
 
@@ -82,25 +78,27 @@ class Block(nnx.Module):
         return by_row(after_BTD + context.dropout(computed, 1))
 
     def attention(self, normed_BTD: jax.Array, context: Context) -> jax.Array:
+        normed_BTD = normed_BTD.astype(self.config.dtype)  # once, and not for each of the three
         q, k, v = (self.through(part, normed_BTD, context) for part in ("query", "key", "value"))
         return self.attention_out(context.attend(context.rotate(q), context.rotate(k), v))
 
     def mlp(self, normed_BTD: jax.Array, context: Context) -> jax.Array:
-        hidden = self.through("mlp_in", normed_BTD, context)
-        if self.config.mlp == "swiglu":
-            gate = self.through("mlp_gate", normed_BTD, context)
-            return self.mlp_out(self._redone(lambda: jax.nn.silu(gate) * hidden))
-        return self.mlp_out(self._redone(lambda: jax.nn.gelu(hidden, self.config.mlp == "gelu")))
+        def activations(normed_BTD: jax.Array) -> jax.Array:
+            hidden = self.through("mlp_in", normed_BTD, context)
+            if self.config.mlp == "swiglu":
+                return jax.nn.silu(self.through("mlp_gate", normed_BTD, context)) * hidden
+            return jax.nn.gelu(hidden, self.config.mlp == "gelu")
+
+        # The widest arrays: computing them again costs less than storing them. Other blocks may
+        # write to the context here, which nothing under a checkpoint may do.
+        if self.config.unroll and self.config.is_plain:
+            activations = jax.checkpoint(activations, policy=is_product)
+        return self.mlp_out(activations(normed_BTD.astype(self.config.dtype)))
 
     def through(self, part: str, x_BTD: jax.Array, context: Context) -> jax.Array:
         """That norm or linear layer, and then its Canon layer if the model has them."""
-        apply = functools.partial(getattr(self, part), x_BTD)
-        y_BTC = by_row(self._redone(apply) if part.endswith("norm") else apply())
+        y_BTC = by_row(getattr(self, part)(x_BTD))
         return self.canons[part](y_BTC, context) if self.config.canon else y_BTC
-
-    def _redone(self, cheap: Callable[[], jax.Array]) -> jax.Array:
-        """The gradient computes it again. A scan would store each of its steps for every layer."""
-        return cheap() if self.config.unroll else jax.checkpoint(cheap, prevent_cse=False)()
 
 
 def make_block(config: ModelConfig, key: jax.Array) -> Block:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from models.config import ModelConfig
+from models.platform import platform
 
 
 class Rotation(NamedTuple):
@@ -37,16 +38,11 @@ def rotate(config: ModelConfig, x_BTD: jax.Array, by: Rotation | None) -> jax.Ar
         return x_BTD
     half, heads = config.turned // 2, x_BTD.reshape(-1, config.head_dim)
 
-    def by_slices() -> jax.Array:
-        """A GPU fuses them with what follows."""
+    if platform() == "gpu":  # which fuses slices with what follows
         first, second, rest = jnp.split(heads, [half, 2 * half], axis=1)
-        return jnp.concatenate([-second, first, jnp.zeros_like(rest)], axis=1)
-
-    def by_product() -> jax.Array:
-        """Exact too, and on a CPU far faster."""
+        swapped = jnp.concatenate([-second, first, jnp.zeros_like(rest)], axis=1)
+    else:  # a product is exact too, and on a CPU far faster
         swap = np.pad(np.kron([[0, 1], [-1, 0]], np.eye(half)), (0, config.head_dim - 2 * half))
-        return jnp.dot(heads, swap.astype(x_BTD.dtype), precision="highest")
-
-    swapped = jax.lax.platform_dependent(cuda=by_slices, default=by_product).reshape(x_BTD.shape)
+        swapped = jnp.dot(heads, swap.astype(x_BTD.dtype), precision="highest")
     cos, sin = (table[..., : x_BTD.shape[-1]] for table in by)
-    return (x_BTD * cos + swapped * sin).astype(x_BTD.dtype)
+    return (x_BTD * cos + swapped.reshape(x_BTD.shape) * sin).astype(x_BTD.dtype)

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from models.block import make_block, make_norm
+from models.block import make_block
 from models.cache import AnyCache, CachingContext, empty_cache
-from models.config import TOKEN_USES, ModelConfig, precision_of
+from models.config import TOKEN_USES, ModelConfig
 from models.context import Context, dropout
 from models.layout import gathered
+from models.norm import make_norm
+from models.products import matmul
 from models.rotary import Rotation, rotation
 from models.walk import Walked, walk
 
@@ -105,15 +107,9 @@ class Transformer(nnx.Module):
 
     def logits(self, x: jax.Array) -> jax.Array:
         """The final norm and the output layer, on states [..., D]."""
-        normed = self.final_norm(x).astype(self.config.dtype)
-        output_VD = self.output_VD.astype(self.config.dtype)
-        return jnp.einsum(
-            "...d,vd->...v",
-            normed,
-            output_VD,
-            precision=precision_of(self.config.dtype),
-            preferred_element_type=jnp.float32,
-        )
+        normed = self.final_norm(x).astype(self.config.dtype).reshape(-1, self.config.width)
+        output_DV = self.output_VD.astype(self.config.dtype).T
+        return matmul(normed, output_DV, jnp.float32).reshape(*x.shape[:-1], self.config.vocab_size)
 
     def states(
         self,

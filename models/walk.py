@@ -11,6 +11,7 @@ from models.block import Block
 from models.config import ModelConfig
 from models.context import Context
 from models.layout import by_row
+from models.products import is_product
 
 # From a layer's depth, counted from 0, and what the layer before it carried.
 ContextAt = Callable[[jax.Array, Any], Context]
@@ -51,6 +52,9 @@ def walk(
 
     if for_gradients and config.remat:
         layer = jax.checkpoint(layer, prevent_cse=config.unroll)
+    elif for_gradients and not config.unroll:
+        # A scan would store the result of every operation, for every layer.
+        layer = jax.checkpoint(layer, prevent_cse=False, policy=is_product)
     state, depths = (by_row(x_BTD), carried), jnp.arange(stop)
     if start is not None:
         state, seen = jax.lax.fori_loop(start, stop, lambda at, own: layer(own, at)[0], state), None

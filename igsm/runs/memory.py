@@ -17,6 +17,7 @@ from ml_collections import ConfigDict
 from igsm.errors import UserError
 from igsm.runs.hardware import GIB, Hardware
 from models import ModelConfig, Transformer
+from models.platform import tracing_for
 
 Choice = TypeVar("Choice")
 
@@ -102,11 +103,12 @@ def too_large(hardware: Hardware, work: str, size: float, remedy: str) -> UserEr
 def _kept(model: ModelConfig, hardware: Hardware) -> float:
     dtype = "float32" if number_bytes(model, hardware) == 4 else model.dtype
     how: dict[str, Any] = {"attention": "plain", "remat": False, "dtype": dtype}
-    return _kept_by_a_layer(dataclasses.replace(model, layers=1, loops=1, vocab_size=1, **how))
+    layer = dataclasses.replace(model, layers=1, loops=1, vocab_size=1, **how)
+    return _kept_by_a_layer(layer, hardware.platform)
 
 
 @functools.cache
-def _kept_by_a_layer(model: ModelConfig) -> float:
+def _kept_by_a_layer(model: ModelConfig, platform: str) -> float:
     """For each token, what the backward pass needs of the forward pass, as JAX itself lists it.
 
     The rows are so many and so short that weights and attention tables count for nothing.
@@ -117,5 +119,6 @@ def _kept_by_a_layer(model: ModelConfig) -> float:
         return jax.vjp(lambda own: own.final_states(tokens_BT, key), Transformer(model, key))[1]
 
     tokens = jax.ShapeDtypeStruct((2**20, 1), np.int32)
-    arrays = jax.tree.leaves(jax.eval_shape(kept, tokens))
+    with tracing_for(platform):
+        arrays = jax.tree.leaves(jax.eval_shape(kept, tokens))
     return sum(array.size * array.dtype.itemsize for array in arrays) / tokens.size

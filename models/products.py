@@ -1,0 +1,85 @@
+"""Matrix products, in the form that each platform's compiler does fastest.
+
+A CPU's has a fast kernel only for a product that sums over the last axis of its left side, and
+uses bfloat16 instructions only if the result is float32. The gradients that JAX derives are of
+neither form, so they are written out here.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from jax.lax import optimization_barrier
+
+from models.config import precision_of
+from models.platform import platform
+
+# cuDNN's attention has a primitive of its own, and splash attention names its results.
+_PRODUCTS = ("dot_general", "dot_product_attention_fwd_wrapper", "name")
+
+
+def is_product(primitive: Any, *_: Any, **__: Any) -> bool:
+    """A policy for `jax.checkpoint`: keep what products and fused attention give."""
+    return primitive.name in _PRODUCTS
+
+
+def matmul(a_MK: Array, b_KN: Array, dtype: jax.typing.DTypeLike) -> Array:
+    """`a @ b` as `dtype`. The two have one type, and the same leading axes."""
+    if platform() == "cpu":
+        on_a_cpu = _of_float32 if a_MK.dtype == jnp.float32 else _of_bfloat16
+        return on_a_cpu(a_MK, b_KN).astype(dtype)
+    return jnp.matmul(a_MK, b_KN, precision=precision_of(a_MK.dtype), preferred_element_type=dtype)
+
+
+def _product(a_MK: Array, b_KN: Array) -> Array:
+    precision = precision_of(a_MK.dtype)
+    return jnp.matmul(a_MK, b_KN, precision=precision, preferred_element_type=jnp.float32)
+
+
+def _transposed(x: Array) -> Array:
+    """As a copy of its own, which the compiler neither folds into a product nor fuses."""
+    return optimization_barrier(optimization_barrier(x).mT)
+
+
+def _is_narrower(a_MK: Array, b_KN: Array) -> bool:
+    """Than the result. The gradient of `b` needs one of the two transposed."""
+    return a_MK.shape[-1] <= b_KN.shape[-1]
+
+
+_of_float32 = jax.custom_jvp(_product)
+
+
+@functools.partial(_of_float32.defjvp, symbolic_zeros=True)
+def _derivative(inputs: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    """`da @ b + a @ db`, put so that JAX derives the products of `_gradients` from it."""
+    (a_MK, b_KN), (da_MK, db_KN) = inputs, tangents
+    einsum = functools.partial(jnp.einsum, precision="highest")
+
+    def along_b() -> Array:
+        if _is_narrower(a_MK, b_KN):
+            return einsum("...km,...kn->...mn", _transposed(a_MK), optimization_barrier(db_KN))
+        return _transposed(einsum("...nk,...mk->...nm", _transposed(db_KN), a_MK))
+
+    terms = [] if isinstance(da_MK, SymbolicZero) else [_product(da_MK, b_KN)]
+    terms += [] if isinstance(db_KN, SymbolicZero) else [along_b()]
+    return _product(a_MK, b_KN), functools.reduce(jnp.add, terms)
+
+
+# No forward derivative can round the result's gradient, so this rules out `jax.jvp`, as the fused
+# attention of bfloat16 models does on an accelerator.
+_of_bfloat16 = jax.custom_vjp(_product)
+
+
+def _gradients(inputs: tuple[Array, Array], g_MN: Array) -> tuple[Array, Array]:
+    (a_MK, b_KN), g_MN = inputs, g_MN.astype(jnp.bfloat16)
+    if _is_narrower(a_MK, b_KN):
+        db_KN = optimization_barrier(_product(_transposed(a_MK), g_MN))
+    else:
+        db_KN = _transposed(_product(_transposed(g_MN), a_MK))
+    return _product(g_MN, b_KN.mT).astype(jnp.bfloat16), db_KN.astype(jnp.bfloat16)
+
+
+_of_bfloat16.defvjp(lambda a_MK, b_KN: (_product(a_MK, b_KN), (a_MK, b_KN)), _gradients)
