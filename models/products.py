@@ -17,8 +17,9 @@ from jax.lax import optimization_barrier
 from models.config import precision_of
 from models.platform import platform
 
-# cuDNN's attention has a primitive of its own, and splash attention names its results.
-_PRODUCTS = ("dot_general", "dot_product_attention_fwd_wrapper", "name")
+# cuDNN's attention has a primitive of its own. Splash attention is a Pallas call, and names the
+# part of its results that it needs.
+_PRODUCTS = ("dot_general", "dot_product_attention_fwd_wrapper", "pallas_call", "name")
 
 
 def is_product(primitive: Any, *_: Any, **__: Any) -> bool:
@@ -28,40 +29,46 @@ def is_product(primitive: Any, *_: Any, **__: Any) -> bool:
 
 def matmul(a_MK: Array, b_KN: Array, dtype: jax.typing.DTypeLike) -> Array:
     """`a @ b` as `dtype`. The two have one type, and the same leading axes."""
-    if platform() == "cpu":
-        on_a_cpu = _of_float32 if a_MK.dtype == jnp.float32 else _of_bfloat16
-        return on_a_cpu(a_MK, b_KN).astype(dtype)
-    return jnp.matmul(a_MK, b_KN, precision=precision_of(a_MK.dtype), preferred_element_type=dtype)
+    if platform() != "cpu":
+        precision = precision_of(a_MK.dtype)
+        return jnp.matmul(a_MK, b_KN, precision=precision, preferred_element_type=dtype)
+    if a_MK.dtype == jnp.float32:
+        return _of_float32(a_MK, b_KN).astype(dtype)
+    return _of_bfloat16(_row_major(a_MK), _row_major(b_KN)).astype(dtype)
 
 
-def _product(a_MK: Array, b_KN: Array) -> Array:
-    precision = precision_of(a_MK.dtype)
-    return jnp.matmul(a_MK, b_KN, precision=precision, preferred_element_type=jnp.float32)
+def _product(left: Array, right: Array, axes: str = "...mk,...kn->...mn") -> Array:
+    precision = precision_of(left.dtype)
+    return jnp.einsum(axes, left, right, precision=precision, preferred_element_type=jnp.float32)
+
+
+def _row_major(x: Array) -> Array:
+    """The compiler takes a transposed array for a view, until it is reshaped."""
+    return optimization_barrier(x.reshape(1, *x.shape)).reshape(x.shape)
 
 
 def _transposed(x: Array) -> Array:
     """As a copy of its own, which the compiler neither folds into a product nor fuses."""
-    return optimization_barrier(optimization_barrier(x).mT)
+    return _row_major(optimization_barrier(x).mT)
 
 
-def _is_narrower(a_MK: Array, b_KN: Array) -> bool:
-    """Than the result. The gradient of `b` needs one of the two transposed."""
-    return a_MK.shape[-1] <= b_KN.shape[-1]
+def _transposes_a(a_MK: Array, b_KN: Array) -> bool:
+    """For the gradient of `b`. Else the result's is transposed, as beside attention's tables."""
+    return a_MK.ndim == 2 or a_MK.shape[-1] <= b_KN.shape[-1]
 
 
-_of_float32 = jax.custom_jvp(_product)
+_of_float32 = jax.custom_jvp(lambda a_MK, b_KN: _product(a_MK, b_KN))
 
 
 @functools.partial(_of_float32.defjvp, symbolic_zeros=True)
 def _derivative(inputs: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
     """`da @ b + a @ db`, put so that JAX derives the products of `_gradients` from it."""
     (a_MK, b_KN), (da_MK, db_KN) = inputs, tangents
-    einsum = functools.partial(jnp.einsum, precision="highest")
 
     def along_b() -> Array:
-        if _is_narrower(a_MK, b_KN):
-            return einsum("...km,...kn->...mn", _transposed(a_MK), optimization_barrier(db_KN))
-        return _transposed(einsum("...nk,...mk->...nm", _transposed(db_KN), a_MK))
+        if _transposes_a(a_MK, b_KN):
+            return _product(_transposed(a_MK), optimization_barrier(db_KN), "...km,...kn->...mn")
+        return _transposed(_product(_transposed(db_KN), a_MK, "...nk,...mk->...nm"))
 
     terms = [] if isinstance(da_MK, SymbolicZero) else [_product(da_MK, b_KN)]
     terms += [] if isinstance(db_KN, SymbolicZero) else [along_b()]
@@ -70,16 +77,17 @@ def _derivative(inputs: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple
 
 # No forward derivative can round the result's gradient, so this rules out `jax.jvp`, as the fused
 # attention of bfloat16 models does on an accelerator.
-_of_bfloat16 = jax.custom_vjp(_product)
+_of_bfloat16 = jax.custom_vjp(lambda a_MK, b_KN: _product(a_MK, b_KN))
 
 
 def _gradients(inputs: tuple[Array, Array], g_MN: Array) -> tuple[Array, Array]:
-    (a_MK, b_KN), g_MN = inputs, g_MN.astype(jnp.bfloat16)
-    if _is_narrower(a_MK, b_KN):
+    (a_MK, b_KN), g_MN = inputs, _row_major(g_MN.astype(jnp.bfloat16))
+    if _transposes_a(a_MK, b_KN):
         db_KN = optimization_barrier(_product(_transposed(a_MK), g_MN))
     else:
         db_KN = _transposed(_product(_transposed(g_MN), a_MK))
-    return _product(g_MN, b_KN.mT).astype(jnp.bfloat16), db_KN.astype(jnp.bfloat16)
+    da_MK = _product(g_MN, b_KN, "...mn,...kn->...mk")
+    return da_MK.astype(jnp.bfloat16), db_KN.astype(jnp.bfloat16)
 
 
 _of_bfloat16.defvjp(lambda a_MK, b_KN: (_product(a_MK, b_KN), (a_MK, b_KN)), _gradients)

@@ -21,8 +21,8 @@ from models.platform import tracing_for
 
 Choice = TypeVar("Choice")
 
-# The buffers of the one layer that is being worked on, as a share of what a layer keeps.
-_WORKING_SHARE = {"gpu": 0.55, "tpu": 1.0, "cpu": 1.5}
+# The buffers of the layer that is being worked on, in multiples of what an unrolled one keeps.
+_WORKING_SHARE = {"gpu": 1.35, "tpu": 2.0, "cpu": 2.2}
 
 
 def gibibytes(size: float) -> str:
@@ -53,8 +53,8 @@ def forward_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float:
     `keys` is the length of a token's row in each table of attention weights. A fused kernel has no
     such tables, and so 0.
     """
-    computed = _kept(dataclasses.replace(model, unroll=True), hardware)  # which keeps it all
-    return _WORKING_SHARE.get(hardware.platform, 1) * computed + 10 * model.heads * keys
+    computed = _kept(dataclasses.replace(model, unroll=True), hardware)
+    return _WORKING_SHARE.get(hardware.platform, 2) * computed + 10 * model.heads * keys
 
 
 def gradient_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float:
@@ -65,7 +65,9 @@ def gradient_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float
     )
     if model.remat:
         return model.depth * 4 * model.width + table + forward_bytes(model, hardware, keys)
-    return model.depth * (_kept(model, hardware) + table) + forward_bytes(model, hardware, keys)
+    # An unrolled layer works in the buffers that it keeps, and a scanned one in copies.
+    kept = (model.depth - model.unroll) * _kept(model, hardware) + model.depth * table
+    return kept + forward_bytes(model, hardware, keys)
 
 
 def compiled_bytes(program: jax.stages.Compiled) -> int:

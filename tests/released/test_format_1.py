@@ -123,6 +123,7 @@ def test_a_run_resumes_with_the_losses_that_its_release_went_on_to(stored, one_d
     theirs = [line["loss"] for line in read_lines(stored / "finished-metrics.jsonl")]
     ours = [line["loss"] for line in Run.open(stored / "run").metrics()]
     np.testing.assert_allclose(ours, theirs, atol=1e-4, rtol=0)
+    assert read_lines(stored / "run/starts.jsonl")[-1]["unroll"] is False  # as it began
 
 
 def test_a_new_run_has_the_losses_of_the_release(stored, unbroken):

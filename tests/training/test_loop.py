@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -13,11 +14,13 @@ import pytest
 
 from igsm.data.rows import Role
 from igsm.errors import UserError
+from igsm.runs import hardware
 from igsm.runs.config import load_config
 from igsm.runs.mesh import make_mesh
+from igsm.runs.results import read_lines
 from igsm.runs.run import Run
 from igsm.runs.settings import model_config
-from igsm.training import loop
+from igsm.training import loop, memory
 from igsm.training.batches import Batches
 from igsm.training.loop import Outcome, TrainingError, train
 from scripts.kill_and_resume import kill_once, mismatches
@@ -100,6 +103,66 @@ def test_signals_save_and_lose_nothing(unbroken, smoke, halfway):
         assert Run.open(halfway).steps()[-1] == step
     assert smoke(halfway) == Outcome.FINISHED
     assert mismatches(halfway, unbroken.path) == []
+
+
+@pytest.fixture
+def a_minute_a_step(monkeypatch):
+    clock = SimpleNamespace(seconds=0.0)
+
+    def batch(self, done, real=Batches.__getitem__):
+        clock.seconds += 60
+        return real(self, done)
+
+    monkeypatch.setattr(Batches, "__getitem__", batch)
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: clock.seconds))
+
+
+@pytest.mark.usefixtures("a_minute_a_step")
+def test_checkpoints_follow_the_clock_and_change_no_bit(unbroken, smoke, halfway):
+    # A step that is already on its way is finished first.
+    smoke(halfway, checkpoint_every=0, checkpoint_minutes=3, keep_last=9)
+    assert Run.open(halfway).steps() == [10, 14, 18, 20]
+    assert mismatches(halfway, unbroken.path) == []
+
+
+@pytest.mark.usefixtures("a_minute_a_step")
+def test_run_pauses_when_its_time_is_up_and_always_gets_further(unbroken, smoke, halfway):
+    for minutes, step in [(3, 14), (1e-9, 16)]:
+        assert smoke(halfway, max_minutes=minutes) == Outcome.PAUSED
+        assert Run.open(halfway).steps()[-1] == step
+    assert smoke(halfway, max_minutes=60) == Outcome.FINISHED
+    assert mismatches(halfway, unbroken.path) == []
+
+
+def test_run_resumes_with_the_split_that_it_began_with(one_device, tmp_path, monkeypatch):
+    def unrolled(workdir, stop_at, **more):
+        overrides = {key.replace("__", "."): value for key, value in more.items()}
+        train(
+            load_config("smoke", {"train.stop_at": stop_at, **overrides}), workdir, None, one_device
+        )
+        return read_lines(workdir / "starts.jsonl")[-1]["unroll"]
+
+    with monkeypatch.context() as at_first:  # as if memory had been short
+        at_first.setattr(memory, "device_bytes", lambda *case: math.inf if case[2].unroll else 0)
+        assert not unrolled(tmp_path / "planned", 1)
+    assert not unrolled(tmp_path / "planned", 2)
+    assert unrolled(tmp_path / "planned", 3, model__unroll=True)
+    assert not unrolled(tmp_path / "forced", 1, model__unroll=False)
+    assert not unrolled(tmp_path / "forced", 2, mesh__memory_gib=4)
+
+
+def test_bfloat16_run_trains_and_loads_in_float32_where_there_is_none(
+    unbroken, one_device, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(hardware, "_CPU_INFO", tmp_path / "no features")
+    train(load_config("smoke", {"model.dtype": "bfloat16"}), tmp_path, mesh=one_device)
+    run = Run.open(tmp_path)
+    assert losses(run) == losses(unbroken)
+    assert read_lines(tmp_path / "starts.jsonl")[0]["dtype"] == "float32"
+    assert (run.config.model.dtype, run.load(one_device).model.config.dtype) == (
+        "bfloat16",
+        "float32",
+    )
 
 
 def test_watching_a_run(smoke, halfway, one_device):

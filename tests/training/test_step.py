@@ -16,6 +16,7 @@ from igsm.training.dry_run import bytes_per_device, dry_run
 from igsm.training.examples import examples_of
 from igsm.training.state import first_state, state_shapes
 from igsm.training.step import carries_loss, trace_step
+from models.platform import tracing_for
 
 PAPER_SHAPES = [(4, 21), (8, 15), (12, 12), (16, 10), (20, 9)]
 PAPER_SHAPES += [(4, 30), (8, 21), (12, 17), (16, 15), (20, 13)]
@@ -84,8 +85,10 @@ def test_each_device_holds_its_share_of_every_paper_shape(layers, heads):
 )
 def test_papers_step_lowers_with_fused_attention(platform, kernel, calls, monkeypatch):
     monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91_000)  # none is installed here
-    config = load_config("med", {"model.attention": kernel, "model.heads": 13, "model.remat": True})
-    text = trace_step(config, make_mesh(2)).lower(lowering_platforms=(platform,)).as_text()
+    config = load_config("med", {"model.attention": kernel, "model.heads": 13, "model.layers": 2})
+    with tracing_for(platform.replace("cuda", "gpu")):
+        traced = trace_step(config, make_mesh(2))
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert calls in text
     assert "x13x768x768x" not in text  # no table of scores
 
@@ -101,7 +104,7 @@ def test_sharded_step_moves_weights_and_never_activations():
 @pytest.mark.slow
 def test_dry_run_allocates_nothing():
     config, before = (
-        load_config("med", {"train.batch_size": 8, "data.context": 64}),
+        load_config("med", {"train.batch_size": 8, "data.context": 64, "model.unroll": False}),
         jax.live_arrays(),
     )
     report = dry_run(config, make_mesh(4))
