@@ -17,6 +17,7 @@ from igsm.probing import Probe
 from igsm.probing.memory import rows_to_read, split_for_fitting
 from igsm.probing.streams import widest_row
 from igsm.runs.config import flatten, with_overrides
+from igsm.runs.devices import all_devices
 from igsm.runs.hardware import Hardware, hardware_of
 from igsm.runs.mesh import make_mesh
 from igsm.runs.results import Line
@@ -85,6 +86,7 @@ def evaluate_each(
     run, chosen, last = Run.open(workdir, trust_code), find_tasks(tasks), -1
     config, so_far = evaluation_config(run, overrides), {task.name: list[Line]() for task in chosen}
     validate(config, chosen)
+    all_devices()  # now, and not once a trainer has saved
     options: dict[str, Any] = {"probes": probes, "recompute": recompute, "trust_code": trust_code}
     while True:
         # Asked before the steps are listed, so that a trainer's last save is not missed.

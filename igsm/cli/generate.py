@@ -21,6 +21,7 @@ from igsm.data.text.sentences import longest_problem
 from igsm.data.text.wording import categories
 from igsm.errors import UserError
 from igsm.runs import files
+from igsm.runs.devices import all_devices
 
 
 @contextlib.contextmanager
@@ -62,6 +63,7 @@ def main(argv: Sequence[str]) -> int:
         raise UserError(f"cannot write {flags.out}: name a file in a directory that exists")
 
     cache_compilations()
+    all_devices()
     which = (problems, flags.count, flags.seed, flags.start)
     with _output(flags.out) as file:
         # Shots are drawn in whole chunks anyway.

@@ -9,13 +9,14 @@ from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from igsm.errors import UserError
+from igsm.runs.devices import all_devices
 
 AXES = ("data", "fsdp")
 
 
 def make_mesh(fsdp: int = 1, devices: Sequence[jax.Device] | None = None) -> Mesh:
     """All devices, in groups of `fsdp` that share one copy of the weights."""
-    devices = devices or jax.devices()
+    devices = devices or all_devices()
     slices = len({getattr(device, "slice_index", 0) for device in devices})
     per_slice = len(devices) // slices
     # A group is part of a slice, or whole slices, so that it gathers over the fastest links.

@@ -13,6 +13,7 @@ from igsm.errors import UserError
 from igsm.runs import files
 from igsm.runs.cells import REPORT
 from igsm.runs.config import call_config_file, flatten, with_overrides
+from igsm.runs.devices import all_devices
 from igsm.runs.limits import require_limits
 from igsm.runs.locks import locked
 from igsm.studies.directory import STUDIES, Study
@@ -47,6 +48,7 @@ def run_study(
     package = _package(name)
     require_limits(config, any_count=_LARGEST_COUNT)
     package.validate(config)
+    all_devices()
     with jax.default_matmul_precision("highest"):  # an accelerator's default is below float32
         package.run(Study(name, config, files.resolve(workdir), recompute))
     return report_study(workdir)
