@@ -27,6 +27,9 @@ def cache_compilations() -> None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "igsm" / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # A GPU would keep its autotuning there too, and end its compile where it cannot write.
+    if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     compilation_cache.get_executable_and_time = _read_or_remove  # type: ignore[assignment]
 
 

@@ -20,8 +20,7 @@ from jax._src import distributed  # JAX has no public name for its key-value sto
 from igsm.compilation import cache_compilations
 from igsm.errors import UserError
 from igsm.runs import files, slurm
-
-logger = logging.getLogger(__name__)
+from igsm.runs.devices import all_devices
 
 T = TypeVar("T")
 
@@ -68,9 +67,12 @@ def started(cluster: Cluster) -> Iterator[None]:
         jax.config.update("jax_num_cpu_devices", cluster.simulate_devices)
     if cluster.distributed or cluster.coordinator:
         _join(cluster)
+        # GPU hosts tune a program's kernels together, and would wait for ever for one that found
+        # it in the cache. Even on a shared folder, they need not all see the same entries.
+        if all_devices()[0].platform == "gpu" and jax.process_count() > 1:
+            jax.config.update("jax_enable_compilation_cache", False)
         if not is_main_process():
             logging.getLogger("igsm").setLevel(logging.WARNING)
-        _share_one_cache_or_none()
     yield
     # After an error this is skipped, and JAX ends the others within `peer_timeout`.
     exchange(None)
@@ -123,21 +125,6 @@ def is_shared(folder: epath.Path) -> bool:
     if is_main_process() and found[0]:
         marker.unlink()
     return all(found)
-
-
-def _share_one_cache_or_none() -> None:
-    """GPU hosts tune a program's kernels together, and would wait for ever for a host that has
-    found the program in a cache of its own."""
-    values = jax.config.values
-    folders = exchange(
-        values["jax_enable_compilation_cache"] and values["jax_compilation_cache_dir"]
-    )
-    if not (all(folders) and is_shared(epath.Path(values["jax_compilation_cache_dir"]))):
-        jax.config.update("jax_enable_compilation_cache", False)
-        logger.info(
-            "The hosts share no compilation cache, so none is used; to start sooner, set "
-            "JAX_COMPILATION_CACHE_DIR to a folder that they all see"
-        )
 
 
 def _join(cluster: Cluster) -> None:

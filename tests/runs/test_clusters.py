@@ -1,5 +1,7 @@
 """Buckets, Slurm and several hosts, each with a stand-in inside this process."""
 
+from types import SimpleNamespace
+
 import fsspec
 import jax
 import pytest
@@ -67,12 +69,17 @@ def test_slurms_tasks_share_out_all_of_their_nodes_gpus(monkeypatch, tasks, envi
     assert given == [gpus]
 
 
-@pytest.mark.parametrize("other_host_sees_it", [True, False])
-def test_hosts_use_one_compilation_cache_or_none(monkeypatch, other_host_sees_it):
-    updates = []
-    monkeypatch.setattr(jax.config, "update", lambda *change: updates.append(change))
-    monkeypatch.setattr(
-        runtime, "exchange", lambda own: [own, other_host_sees_it if own is True else own]
-    )
-    runtime._share_one_cache_or_none()
-    assert updates == ([] if other_host_sees_it else [("jax_enable_compilation_cache", False)])
+@pytest.mark.parametrize(
+    ("platform", "processes", "is_cached"), [("gpu", 2, False), ("gpu", 1, True), ("tpu", 2, True)]
+)
+def test_only_several_gpu_processes_do_without_the_cache(
+    monkeypatch, platform, processes, is_cached
+):
+    updates = {}
+    monkeypatch.setattr(jax.config, "update", updates.__setitem__)
+    monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(platform=platform)])
+    monkeypatch.setattr(jax, "process_count", lambda: processes)
+    for name in ("_join", "_keep_freed_memory"):
+        monkeypatch.setattr(runtime, name, lambda *_: None)
+    with runtime.started(Cluster(coordinator="localhost:1", num_processes=processes, process_id=0)):
+        assert updates.get("jax_enable_compilation_cache", True) == is_cached

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jax
 import pytest
-from jax._src import compilation_cache
+from jax._src import compilation_cache, compiler
 
 from igsm.errors import UserError
 from igsm.runs import files
@@ -72,3 +72,10 @@ def test_a_damaged_entry_of_the_compilation_cache_is_replaced(tmp_path):
         assert compile_anew() == 23 and entry.stat().st_size > 200
     finally:
         use(before)
+
+
+def test_a_gpus_compiler_is_given_no_folder_that_it_must_write_to():
+    assert jax.config.values["jax_compilation_cache_dir"]
+    options = compiler.get_compile_options(1, 1).executable_build_options.debug_options
+    assert not options.xla_gpu_per_fusion_autotune_cache_dir
+    assert not options.xla_gpu_kernel_cache_file
