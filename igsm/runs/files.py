@@ -31,6 +31,14 @@ class _LiteralPath(epath.gpath.PosixGPath):
         return map(self._new, glob.iglob(os.path.join(glob.escape(os.fspath(self)), pattern)))
 
 
+class _BucketPath(epath.gpath.PosixGPath):
+    """A bucket needs no folders, and to make one, gcsfs asks about the bucket or tries to create
+    it. An account that may only use objects is refused. Orbax derives its paths from ours."""
+
+    def mkdir(self, mode: int | None = None, parents: bool = False, exist_ok: bool = False) -> None:
+        pass
+
+
 def resolve(path: epath.PathLike) -> epath.Path:
     """An absolute path, as Orbax requires, or one in a bucket."""
     text = os.fspath(path)
@@ -41,7 +49,7 @@ def resolve(path: epath.PathLike) -> epath.Path:
     if glob.has_magic(text):
         raise UserError(f"a bucket's client takes [, * and ? for a pattern; rename {text}")
     _stop_caching_listings()
-    return epath.Path(text)
+    return _BucketPath(text)
 
 
 @functools.cache
@@ -53,6 +61,11 @@ def _stop_caching_listings() -> None:
 
 def in_bucket(path: epath.Path) -> bool:
     return os.fspath(path).startswith("gs://")
+
+
+def make_folder(path: epath.Path) -> None:
+    """With its parents, unless it is there. In a bucket this does nothing."""
+    path.mkdir(parents=True, exist_ok=True)
 
 
 def read_whole(path: epath.Path, parse: Callable[[bytes], T]) -> T:
@@ -103,7 +116,7 @@ def write_atomically(path: epath.Path, content: str | bytes) -> None:
     """Writes a file, and its folders. A reader sees the old content or the new, never a part."""
     data = content.encode() if isinstance(content, str) else content
     with naming(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         if in_bucket(path):
             path.write_bytes(data)  # an object appears only once it is whole
             return
@@ -126,7 +139,7 @@ def write_output(path: epath.Path, content: bytes) -> None:
     if in_bucket(path):
         write_atomically(path, content)
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     with output(path) as file:
         file.write(content)
 

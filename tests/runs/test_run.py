@@ -1,11 +1,13 @@
 import gc
 import json
+import os
 import shutil
 import sys
 
 import jax
 import numpy as np
 import pytest
+from etils.epath.backend import os_backend
 
 from igsm.errors import UserError
 from igsm.runs import checkpoints, files
@@ -152,3 +154,22 @@ def test_by_a_buckets_rules_only_a_committed_save_counts(tmp_path, monkeypatch):
     run = save(tmp_path, [2], {"train.keep_last": 1})
     assert [path.name for path in run.checkpoints.iterdir()] == ["2"]
     assert holds(run.load(one_device()), 2, run.config)
+
+
+def test_a_run_is_saved_by_an_account_that_may_only_write_objects(tmp_path, monkeypatch):
+    def forbidden(path, **_):
+        raise OSError(f"Forbidden to make {path}")
+
+    def open_object(path, mode, real=os_backend.open):
+        if "w" in mode:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        return real(path, mode)
+
+    for name, stand_in in {"mkdir": forbidden, "makedirs": forbidden, "open": open_object}.items():
+        monkeypatch.setattr(os_backend, name, stand_in)
+    monkeypatch.setattr(files, "in_bucket", lambda path: True)
+    with pytest.raises(OSError, match="Forbidden"):
+        save(tmp_path, [1])
+    monkeypatch.setattr(files, "resolve", type(files.resolve("gs://bucket/run")))  # only parsed
+    run = save(tmp_path, [1])
+    assert holds(run.load(one_device()), 1, run.config)
