@@ -2,6 +2,7 @@ import hashlib
 
 import jax
 import numpy as np
+import pytest
 from scipy import stats
 
 from igsm.data.integers.bitsets import NONE, BitSet
@@ -13,7 +14,12 @@ RANDOM = np.random.default_rng(0)
 KEYS = Key(np.uint32(1), np.uint32(2)).child(np.arange(20_000), 0)
 
 
-def test_sha256_is_hashlibs_at_every_length_around_the_block_edges():
+@pytest.mark.parametrize("platform", ["cpu", "tpu"])
+def test_sha256_is_hashlibs_at_every_length_around_the_block_edges(monkeypatch, platform):
+    def as_on_that_platform(real=jax.lax.platform_dependent, **ways):
+        return ways[platform]() if platform in ways else real(**ways)
+
+    monkeypatch.setattr(jax.lax, "platform_dependent", as_on_that_platform)
     lengths = np.arange(200)
     table = [RANDOM.bytes(size) for size in (0, 1, 1, 2, 3, 4, 7, 19)]
     pieces = np.zeros((199, 200), np.int32)

@@ -131,14 +131,14 @@ def _run_round(source: Source, keys: Key, ops: Array, progress: _Progress) -> _P
     stops = accepted | postponed | undecided | is_last
     stop = jnp.full(len(ops), lanes - 1).at[problem].min(jnp.where(stops, lane, lanes))
     newly_found = accepted[stop] & ~progress.found
-    wins = (newly_found[problem] & (stop[problem] == lane))[hashed]
-    winners = jnp.where(wins & (jnp.arange(hashes) <= queue[-1]), problem[hashed], len(ops))
+    # Each problem fetches its core. To scatter the cores, a TPU would loop over them.
+    own_cores = _as_rows(cores).at[queue[stop]].get(mode="clip")
     return _Progress(
         progress.rounds + 1,
         progress.found | newly_found,
         jnp.where(postponed | undecided, attempt, attempt + 1)[stop],
         jnp.where(postponed | undecided, tried + undecided, 0)[stop],
-        progress.cores.at[winners].set(_as_rows(cores), mode="drop"),
+        jnp.where(newly_found[:, None], own_cores, progress.cores),
     )
 
 

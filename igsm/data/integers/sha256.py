@@ -51,13 +51,17 @@ def _joined(table: Sequence[bytes], pieces: Array, size: int) -> tuple[Array, Ar
     lengths = jnp.array(list(map(len, table))).at[pieces].get(mode="clip")
     ends = lax.associative_scan(jnp.add, lengths)
     starts, stride = ends - lengths, size + words.shape[1]
-    # Pieces share no byte, so adding their words joins them.
-    joined = lax.scatter_add(
+    firsts = (stride * jnp.arange(lanes) + (starts >> 2)).reshape(-1, 1)
+    shifted = jnp.asarray(words).at[(4 * pieces + (starts & 3)).ravel()].get(mode="clip")
+    zeros, windows = (
         jnp.zeros(lanes * stride, jnp.uint32),
-        (stride * jnp.arange(lanes) + (starts >> 2)).reshape(-1, 1),
-        jnp.asarray(words).at[(4 * pieces + (starts & 3)).ravel()].get(mode="clip"),
         lax.ScatterDimensionNumbers((1,), (), (0,)),
-        mode="clip",
+    )
+    # Pieces share no byte, so adding their words joins them. A TPU would add whole pieces in a
+    # serial loop, and a CPU takes three times as long word by word.
+    joined = lax.platform_dependent(
+        tpu=lambda: zeros.at[firsts + jnp.arange(words.shape[1])].add(shifted, mode="clip"),
+        default=lambda: lax.scatter_add(zeros, firsts, shifted, windows, mode="clip"),
     )
     return joined.reshape(lanes, stride)[:, :size].T, ends[-1]
 
