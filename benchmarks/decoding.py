@@ -17,12 +17,13 @@ from benchmarks.timing import NO_PEERS, Row, has_peers, on_cpu, race, seconds
 from igsm.data.text.vocabulary import vocabulary
 from igsm.evaluation.decoding import decode
 from igsm.evaluation.evaluated import draw, solver
-from igsm.evaluation.memory import cache_bytes
+from igsm.evaluation.memory import cache_bytes, rows_to_decode
 from igsm.evaluation.queues import ROWS_A_LANE
 from igsm.evaluation.searches import Decoder, Texts
 from igsm.evaluation.sets import plain_set
+from igsm.evaluation.solving import Solver
 from igsm.runs.config import load_config
-from igsm.runs.hardware import GIB
+from igsm.runs.hardware import GIB, hardware_of
 from igsm.runs.memory import compiled_bytes
 from igsm.runs.mesh import make_mesh
 from igsm.runs.run import Run
@@ -57,9 +58,14 @@ def problems_of(case: Case, count: int) -> Problems:
     return Problems(prompts, most, np.asarray(chunk.problems.op)[:count])
 
 
+def _solver(case: Case, decoder: Decoder) -> Solver:
+    config, mesh = case.config, make_mesh(1, jax.devices()[:1])
+    rows = rows_to_decode(config, hardware_of(config, mesh), decoder, config.eval.problems)
+    return solver(config, case.model, mesh, decoder, rows)
+
+
 def ours(case: Case, decoder: Decoder, problems: Problems) -> list[np.ndarray]:
-    mesh, lanes = make_mesh(1, jax.devices()[:1]), case.config.eval.rows_per_device
-    texts = solver(case.config, case.model, mesh, decoder, lanes).continued(*problems[:2])
+    texts = _solver(case, decoder).continued(*problems[:2])
     return [text[len(prompt) :] for text, prompt in zip(texts, problems.prompts, strict=True)]
 
 
@@ -109,7 +115,7 @@ def _compare(
 
 def _beam_memory(case: Case) -> Row:
     config, decoder, mesh = case.config, Decoder("beam"), make_mesh(1, jax.devices()[:1])
-    lanes, context = config.eval.rows_per_device, config.eval.context
+    lanes, context = _solver(case, decoder).rows_per_device, config.eval.context
     blank: Any = np.zeros((ROWS_A_LANE * lanes, context), np.int32)
     given = (Texts(blank, blank[:, 0]), blank[:, :2].astype(np.uint32))
     own = compiled_bytes(decode.lower(case.model, *given, decoder, 0, mesh, lanes=lanes).compile())

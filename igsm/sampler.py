@@ -21,6 +21,8 @@ from igsm.runs.run import Run
 
 __all__ = ["Sampler"]
 
+_ROWS = 32
+
 
 class Sampler:
     """`overrides` are `eval` and `mesh` keys, such as `eval.temperature`."""
@@ -41,7 +43,9 @@ class Sampler:
             Decoder(decoder, config.eval.temperature, config.eval.beams),
             make_mesh(config.mesh.fsdp),
         )
-        rows = rows_to_decode(config, hardware_of(config, mesh), how, config.eval.problems)
+        # A call may bring only a few records, and an idle lane costs as much as a busy one.
+        expected = min(config.eval.problems, (config.eval.rows_per_device or _ROWS) * mesh.size)
+        rows = rows_to_decode(config, hardware_of(config, mesh), how, expected)
         self.problems = plain_set(config)  # the kind that it was trained on
         self._solver = solver(config, run.load(mesh, step).model, mesh, how, rows)
 

@@ -86,7 +86,7 @@ def get_config() -> ConfigDict:
                 "decoders": ("greedy", "beam"),  # and "sample"
                 "temperature": 1.0,
                 "beams": 4,
-                "rows_per_device": 32,
+                "rows_per_device": 0,  # decoded at once; 0 is as many as fit and help
                 "monitor_problems": 256,  # solved every train.eval_every steps
                 "max_ip": 0,  # of the sets with an op above data.max_op; 0 is data.max_ip
                 "samples": 16,  # of each problem, in the task pass@k

@@ -118,18 +118,17 @@ def decode(
     """Continues each prompt until the token `end`, the buffer's end, or `most` tokens.
 
     `seeds` is uint32[rows, 2]. Each device takes its own rows in order, `lanes` at a time or else
-    all at once, and stops when they have ended.
+    all at once, and stops when they have ended. The texts stay there, so none waits for another.
     """
 
     def on_device(model: Transformer, queue: Requests) -> Texts:
         return _work_through(model, queue, decoder, end, lanes or len(queue.limits))
 
     limits = jnp.minimum(prompts.lengths + most, prompts.tokens.shape[1])
-    texts = jax.shard_map(
+    return jax.shard_map(
         on_device,
         mesh=mesh,
         in_specs=(PartitionSpec(), PartitionSpec(AXES)),
         out_specs=PartitionSpec(AXES),
         check_vma=False,
     )(model, Requests(prompts, limits, seeds))
-    return lax.with_sharding_constraint(texts, jax.NamedSharding(mesh, PartitionSpec()))

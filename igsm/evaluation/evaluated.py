@@ -14,8 +14,9 @@ from ml_collections import ConfigDict
 from igsm.data import ProblemSet
 from igsm.data.records import Chunk, Record, chunks, records_of
 from igsm.data.source import Capacity
-from igsm.evaluation.memory import rows_to_decode
+from igsm.evaluation.memory import rows_as_compiled, rows_to_decode, rows_wanted
 from igsm.evaluation.model_words import Tokenized, model_words
+from igsm.evaluation.queues import Queues
 from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import plain_set
 from igsm.evaluation.solving import Solution, Solver
@@ -45,13 +46,19 @@ def draw(
 
 
 def solver(
-    config: ConfigDict, model: Transformer, mesh: Mesh, decoder: Decoder, rows_per_device: int
+    config: ConfigDict, model: Transformer, mesh: Mesh, decoder: Decoder, rows: int, held: float = 0
 ) -> Solver:
-    world, settings = plain_set(config).world, config.eval
+    """With `rows` a device, or fewer if they do not fit as compiled, beside `held` other bytes.
+
+    All processes must call it.
+    """
+    world, settings, words = plain_set(config).world, config.eval, model_words(config)
+    hardware = hardware_of(config, mesh)
     # Gathered once here, and not for every batch.
     whole = jax.device_put(model, replicated(mesh))
-    made = Solver(whole, mesh, world, settings.context, rows_per_device, decoder, settings.seed)
-    words = model_words(config)
+    queues = Queues(whole, mesh, settings.context, rows)
+    rows = rows_as_compiled(config, hardware, queues, decoder, words.end, held)
+    made = Solver(whole, mesh, world, settings.context, rows, decoder, settings.seed)
     return dataclasses.replace(made, tokenized=words if isinstance(words, Tokenized) else None)
 
 
@@ -100,6 +107,6 @@ class EvaluatedModel:
         """For sets of `eval.problems`, with as many rows as fit."""
         settings = self.config.eval
         rows = rows_to_decode(self.config, self.hardware, decoder, settings.problems)
-        if rows < min(settings.rows_per_device, settings.problems / self.mesh.size):
+        if rows < rows_wanted(self.config, self.hardware, settings.problems):
             logger.info("Memory: %s decoding takes %d problem(s) a device", decoder.name, rows)
         return solver(self.config, self.model, self.mesh, decoder, rows)

@@ -1,5 +1,7 @@
 """The memory plan of decoding: how many problems a device takes at once."""
 
+import bisect
+import dataclasses
 import functools
 import math
 
@@ -7,7 +9,7 @@ import jax
 from ml_collections import ConfigDict
 
 from igsm.evaluation.decoding import PREFILL_TOKENS, refilled_at_once
-from igsm.evaluation.queues import ROWS_A_LANE
+from igsm.evaluation.queues import ROWS_A_LANE, Queues
 from igsm.evaluation.searches import Decoder
 from igsm.runs import memory
 from igsm.runs.hardware import Hardware
@@ -15,29 +17,56 @@ from igsm.runs.settings import model_config
 from models import ModelConfig
 from models.cache import empty_cache
 
+CPU_ROWS = 32  # more are no faster
+_ACCELERATOR_ROWS = 512  # by then a step's time goes on reading the caches, which grow alike
+_TPU_TILE = 128  # to which a TPU pads an array's last axis
+
+
+def rows_wanted(config: ConfigDict, hardware: Hardware, problems: int) -> int:
+    """With memory to spare: no more than spreads `problems` over all devices."""
+    helpful = CPU_ROWS if hardware.platform == "cpu" else _ACCELERATOR_ROWS
+    return min(config.eval.rows_per_device or helpful, math.ceil(problems / hardware.devices))
+
 
 def rows_to_decode(
     config: ConfigDict, hardware: Hardware, decoder: Decoder, problems: int, held: float = 0
 ) -> int:
-    """At most `eval.rows_per_device`, and no more than spreads `problems` over all devices.
+    """As many of `rows_wanted` as fit by the formula.
 
     `held` is the bytes that other work keeps on each device meanwhile.
     """
-    most = min(config.eval.rows_per_device, math.ceil(problems / hardware.devices))
-    return memory.first_that_fits(
+
+    def size(rows: int) -> float:
+        return held + decoding_bytes(config, hardware, decoder, rows)
+
+    most = rows_wanted(config, hardware, problems)
+    choices = (most, max(1, bisect.bisect(range(1, most), hardware.memory, key=size)))
+    return memory.first_that_fits(config, hardware, choices, size, *_work_and_remedy(decoder))
+
+
+def rows_as_compiled(
+    config: ConfigDict, hardware: Hardware, queues: Queues, decoder: Decoder, end: int, held: float
+) -> int:
+    """The lanes of `queues`, or fewer if the formula was too hopeful. All must call it."""
+    return memory.first_compiled_to_fit(
         config,
         hardware,
-        range(most, 0, -1),
-        lambda rows: held + decoding_bytes(config, hardware, decoder, rows),
-        f"{decoder.name} decoding",
-        "lower eval.context" + " or eval.beams" * (decoder.name == "beam"),
+        memory.halvings(queues.lanes),
+        lambda rows: held + dataclasses.replace(queues, lanes=rows).device_bytes(decoder, end),
+        *_work_and_remedy(decoder),
     )
+
+
+def _work_and_remedy(decoder: Decoder) -> tuple[str, str]:
+    remedy = "lower eval.context" + " or eval.beams" * (decoder.name == "beam")
+    return f"{decoder.name} decoding", remedy
 
 
 def decoding_bytes(config: ConfigDict, hardware: Hardware, decoder: Decoder, rows: int) -> float:
     """On one device, which holds the whole model, a cache for each row, and all devices' texts."""
     model, context = model_config(config), config.eval.context
-    cache = decoder.slots(context) * cache_bytes(model, memory.number_bytes(model, hardware))
+    tile = _TPU_TILE if hardware.platform == "tpu" else 1
+    cache = decoder.slots(context) * cache_bytes(model, memory.number_bytes(model, hardware), tile)
     # A compiler may copy the keys into another layout.
     caches = 1.5 * rows * cache
     prefill = (
@@ -49,7 +78,12 @@ def decoding_bytes(config: ConfigDict, hardware: Hardware, decoder: Decoder, row
 
 
 @functools.cache
-def cache_bytes(model: ModelConfig, least_number_bytes: int = 0) -> int:
-    """For each slot of each row."""
+def cache_bytes(model: ModelConfig, least_number_bytes: int = 0, tile: int = 1) -> int:
+    """For each slot of each row, with the last axis padded to a multiple of `tile`."""
     arrays = jax.tree.leaves(jax.eval_shape(lambda: empty_cache(model, rows=1, slots=1)))
-    return sum(each.size * max(each.dtype.itemsize, least_number_bytes) for each in arrays)
+    return sum(
+        math.prod(each.shape[:-1])
+        * (math.ceil(each.shape[-1] / tile) * tile)
+        * max(each.dtype.itemsize, least_number_bytes)
+        for each in arrays
+    )

@@ -12,7 +12,8 @@ from jax.sharding import Mesh
 
 from igsm.evaluation.decoding import decode
 from igsm.evaluation.searches import Decoder, Texts
-from igsm.runs.mesh import batch_sharding, place
+from igsm.runs.memory import program_bytes
+from igsm.runs.mesh import batch_sharding, place, to_host
 from models import Transformer
 
 # In one call. With fewer, lanes are often idle at its end. With more, Ctrl-C waits longer.
@@ -37,26 +38,20 @@ class Queues:
     ) -> list[np.ndarray]:
         """Each prompt with what follows it. Random draws follow the `stream` and the prompt."""
         threads, mosts = self._threads(), np.broadcast_to(most, len(prompts))
-        lanes = self.lanes // threads
-        size = ROWS_A_LANE * lanes * self.mesh.size
+        size = self._rows_a_call()
         # Dealt like cards, so that each device has as much to do.
         rows = np.arange(size).reshape(self.mesh.size, -1).T.ravel()
 
         def call(chosen: np.ndarray) -> dict[int, np.ndarray]:
             own = dict(zip(chosen.tolist(), rows, strict=False))
-            tokens, seeds = np.zeros((size, self.context), np.int32), np.zeros((size, 2), np.uint32)
-            lengths, counts = np.zeros((2, size), np.int32)
+            tokens, lengths, seeds, counts = requests = self._blank_requests()
             for index, row in own.items():
                 fitting = prompts[index][: self.context].astype("<i4")
                 tokens[row, : len(fitting)] = fitting
                 lengths[row], counts[row] = len(fitting), mosts[index]
                 digest = hashlib.sha256(stream.encode() + fitting.tobytes()).digest()
                 seeds[row] = np.frombuffer(digest[:8], "<u4")
-            placed = place((tokens, lengths, seeds, counts), batch_sharding(self.mesh))
-            how = (decoder, end, self.mesh, placed[3], lanes)
-            tokens, lengths = jax.device_get(
-                decode(self.model, Texts(*placed[:2]), placed[2], *how)
-            )
+            tokens, lengths = to_host(decode(*self._arguments(requests, decoder, end)))
             return {index: tokens[row, : lengths[row]] for index, row in own.items()}
 
         # Longest first: prompts that are read together are then alike, and the last end soon.
@@ -68,6 +63,26 @@ class Queues:
             parts = pool.map(call, calls) if threads > 1 else map(call, calls)
             texts = {index: text for part in parts for index, text in part.items()}
         return [texts[index] for index in range(len(prompts))]
+
+    def device_bytes(self, decoder: Decoder, end: int) -> float:
+        """By the compiler. Each thread's call has its own cache, and they share the weights."""
+        one = program_bytes(decode, *self._arguments(self._blank_requests(), decoder, end))
+        weights = sum(each.nbytes for each in jax.tree.leaves(self.model))
+        return weights + self._threads() * (one - weights)
+
+    def _blank_requests(self) -> tuple[np.ndarray, ...]:
+        size = self._rows_a_call()
+        lengths, counts = np.zeros((2, size), np.int32)
+        tokens, seeds = np.zeros((size, self.context), np.int32), np.zeros((size, 2), np.uint32)
+        return tokens, lengths, seeds, counts
+
+    def _arguments(self, requests: Sequence[np.ndarray], decoder: Decoder, end: int) -> tuple:
+        tokens, lengths, seeds, counts = place(requests, batch_sharding(self.mesh))
+        lanes = self.lanes // self._threads()
+        return self.model, Texts(tokens, lengths), seeds, decoder, end, self.mesh, counts, lanes
+
+    def _rows_a_call(self) -> int:
+        return ROWS_A_LANE * (self.lanes // self._threads()) * self.mesh.size
 
     def _threads(self) -> int:
         """A step's kernels are too small to share among a CPU's cores, so each has a queue."""

@@ -49,8 +49,9 @@ def usual_sets(config: ConfigDict) -> list[ProblemSet]:
 def validate_eval(config: ConfigDict) -> None:
     """Raises UserError for a wrong `eval` key that all tasks share, without touching a device."""
     require_limits(config, ("eval", "probe", "mesh"))
-    counts = {f"eval.{key}": 1 for key in ("problems", "rows_per_device", "monitor_problems")}
-    require_at_least(config, {"eval.seed": 0, "mesh.memory_gib": 0} | counts)
+    counts = {f"eval.{key}": 1 for key in ("problems", "monitor_problems")}
+    zeros = dict.fromkeys(("eval.seed", "eval.rows_per_device", "mesh.memory_gib"), 0)
+    require_at_least(config, zeros | counts)
     require_within("eval.context", config.eval.context, 2, MAX_LENGTH)
     if config.eval.max_ip:
         require_within("eval.max_ip", config.eval.max_ip, 2, MAX_IP)

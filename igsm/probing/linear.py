@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
-from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from igsm.data.feasibility import CHUNK
@@ -26,7 +25,6 @@ from igsm.probing.samples import ROW_UNIT, Samples
 from igsm.probing.scoring import Reader
 from igsm.probing.store import Store
 from igsm.runs import adam
-from igsm.runs.mesh import replicated
 from models import Transformer
 
 _STEPS_PER_BLOCK, _BATCH, _RATE = 400, 256, 0.02
@@ -115,11 +113,14 @@ def predict(state: LinearFit, states_LND: Array) -> Array:
     return _logits(state.heads, state.whiten(states_LND)).argmax(-1)
 
 
-@functools.partial(jax.jit, static_argnames="mesh")
-def _states(model: Transformer, samples: Samples, mesh: Mesh) -> Array:
-    states_LBSD = features(model, samples, model.config.depth)
-    states_LND = states_LBSD.reshape(len(states_LBSD), -1, states_LBSD.shape[-1])
-    return lax.with_sharding_constraint(states_LND, replicated(mesh))
+@jax.jit
+def _features(samples: Samples, model: Transformer) -> Array:
+    return features(model, samples, model.config.depth)
+
+
+def _states(evaluated: EvaluatedModel, model: Transformer, batch: Samples) -> np.ndarray:
+    states_LBSD = streams.read(evaluated, _features, batch, model)
+    return states_LBSD.reshape(len(states_LBSD), -1, states_LBSD.shape[-1])
 
 
 def states_at_ends(
@@ -129,8 +130,7 @@ def states_at_ends(
     states = [np.zeros((model.config.depth, 0, model.config.width), np.float32)]
     labels = [np.zeros((0, samples.labels.shape[-1]), np.int32)]
     for batch in streams.batches(evaluated, samples, unit):
-        own = jax.device_get(_states(model, streams.on_mesh(batch, evaluated.mesh), evaluated.mesh))
-        states.append(own[:, batch.valid.ravel()])
+        states.append(_states(evaluated, model, batch)[:, batch.valid.ravel()])
         labels.append(batch.labels[batch.valid])
     return np.concatenate(states, axis=1), np.concatenate(labels)
 
@@ -172,7 +172,7 @@ def reader(
     state = fit(evaluated, model, probes, store)
 
     def read(batch: Samples) -> np.ndarray:
-        guesses = predict(state, jax.device_get(_states(model, batch, evaluated.mesh)))
+        guesses = predict(state, _states(evaluated, model, batch))
         return np.asarray(guesses).reshape(-1, *batch.labels.shape)[np.subtract(layers, 1)]
 
     return read

@@ -2,16 +2,22 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 from ml_collections import ConfigDict
 
 from igsm.data.feasibility import CHUNK
+from igsm.probing.vprobe_steps import Branch
 from igsm.runs import memory
 from igsm.runs.hardware import Hardware
 from igsm.runs.settings import model_config
 from models import ModelConfig
 
 _REMEDY = "lower probe.samples_per_problem, or use a device with more memory"
+_FITTING = "fitting a V-probe"
+_ACCELERATOR_ROWS = 64  # problems of hundreds of tokens fill it, and more would need more padding
+
+Branches = tuple[Branch, ...]
 
 
 def problems_per_batch(config: ConfigDict) -> int:
@@ -19,15 +25,26 @@ def problems_per_batch(config: ConfigDict) -> int:
 
 
 def rows_to_read(config: ConfigDict, hardware: Hardware, width: int) -> int:
-    """For a pass with no gradient over problems of `width` tokens: a batch's share, or fewer."""
+    """On each device, for a pass with no gradient over problems of `width` tokens."""
     model = model_config(config)
     row = width * (_states_bytes(model) + memory.forward_bytes(model, hardware, width))
-    # A linear probe's block of states, as it came, whitened, and in between.
-    block = 3 * 4 * CHUNK * config.probe.samples_per_problem * model.depth * model.width
-    held = _models_bytes(config, hardware) + block
-    most = math.ceil(problems_per_batch(config) / hardware.devices)
+    held = _models_bytes(config, hardware) + _block_bytes(config)
+    if hardware.platform == "cpu":
+        most = math.ceil(problems_per_batch(config) / hardware.devices)
+    else:
+        most = min(_ACCELERATOR_ROWS, math.ceil(CHUNK / hardware.devices))
     return memory.first_that_fits(
         config, hardware, range(most, 0, -1), lambda rows: held + rows * row, "probing", _REMEDY
+    )
+
+
+def rows_as_compiled(
+    config: ConfigDict, hardware: Hardware, rows: int, size: Callable[[int], float]
+) -> int:
+    """`rows`, or fewer if the compiled `size` of a pass needs it. All processes must call it."""
+    held = 4 * model_config(config).parameters() + _block_bytes(config)  # the other model too
+    return memory.first_compiled_to_fit(
+        config, hardware, memory.halvings(rows), lambda x: held + size(x), "probing", _REMEDY
     )
 
 
@@ -43,9 +60,19 @@ def split_for_fitting(config: ConfigDict, hardware: Hardware, width: int) -> tup
         hardware,
         [(rows, remat) for remat in (config.model.remat, True) for rows in even_parts],
         lambda split: fitting_bytes(config, hardware, width, *split),
-        "fitting a V-probe",
+        _FITTING,
         _REMEDY,
     )
+
+
+def branches_as_compiled(
+    config: ConfigDict, hardware: Hardware, planned: Branches, size: Callable[[Branches], float]
+) -> Branches:
+    """As `planned`, or split further if the compiled `size` needs it. All must call it."""
+    limits = memory.halvings(max(branch.rows for branch in planned))
+    choices = [tuple(x._replace(rows=min(x.rows, most)) for x in planned) for most in limits]
+    choices.append(tuple(branch._replace(remat=True) for branch in choices[-1]))
+    return memory.first_compiled_to_fit(config, hardware, choices, size, _FITTING, _REMEDY)
 
 
 def fitting_bytes(
@@ -62,6 +89,12 @@ def fitting_bytes(
 def _states_bytes(model: ModelConfig) -> int:
     """Of one token, at every layer, and a copy."""
     return 2 * 4 * (model.depth + 1) * model.width
+
+
+def _block_bytes(config: ConfigDict) -> int:
+    """A linear probe's block of states, as it came, whitened, and in between."""
+    model = model_config(config)
+    return 3 * 4 * CHUNK * config.probe.samples_per_problem * model.depth * model.width
 
 
 def _models_bytes(config: ConfigDict, hardware: Hardware) -> float:

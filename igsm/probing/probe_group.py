@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterable, Sequence
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -57,10 +56,8 @@ class Scores:
         }
 
     def add(self, samples: Samples) -> None:
-        evaluated = self._group.evaluated
-        for batch in streams.batches(evaluated, samples):
-            placed = streams.on_mesh(batch, evaluated.mesh)
-            guesses = np.stack([read(placed) for read in self._group.readers])
+        for batch in streams.batches(self._group.evaluated, samples):
+            guesses = np.stack([read(batch) for read in self._group.readers])
             for (row, column), tally in self._tallies.items():
                 tally.add(batch.labels[..., column], batch.valid, *guesses[:, row, ..., column])
 
@@ -132,11 +129,9 @@ class ProbeGroup:
     def _read_v_probes(
         self, model: Transformer, fittings: Sequence[vprobe_fitting.Fitting], batch: Samples
     ) -> np.ndarray:
-        guesses = [
-            vprobe.predict(each.learner.weights, model, batch, each.job.layer, self.evaluated.mesh)
-            for each in fittings
-        ]
-        return np.stack(jax.device_get(guesses))[..., None]
+        read = functools.partial(streams.read, self.evaluated, vprobe.predict, batch)
+        guesses = [read(each.learner.weights, model, each.job.layer) for each in fittings]
+        return np.concatenate(guesses)[..., None]
 
     def test(self, problems: ProblemSet, among: Among, count: int) -> list[Line]:
         config, scores = self.evaluated.config, Scores(self)

@@ -9,7 +9,7 @@ from igsm.evaluation.intervals import wilson
 from igsm.probing.samples import Samples
 from igsm.runs.results import Line
 
-# From a batch on the mesh to guesses [layers, problems, samples, probes].
+# From a batch to guesses [layers, problems, samples, probes].
 Reader = Callable[[Samples], np.ndarray]
 
 

@@ -2,11 +2,10 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
@@ -20,7 +19,7 @@ from igsm.evaluation.evaluated import EvaluatedModel, draw, shared_capacity
 from igsm.evaluation.model_words import Tokenized, model_words
 from igsm.evaluation.sets import plain_set
 from igsm.probing.definitions import Probe
-from igsm.probing.memory import problems_per_batch, rows_to_read
+from igsm.probing.memory import problems_per_batch, rows_as_compiled, rows_to_read
 from igsm.probing.queries import Among, Labelled, Pool, draw_queries
 from igsm.probing.samples import (
     ROW_UNIT,
@@ -31,7 +30,8 @@ from igsm.probing.samples import (
     padded_width,
     retokenized,
 )
-from igsm.runs.mesh import batch_sharding, place
+from igsm.runs.memory import program_bytes
+from igsm.runs.mesh import batch_sharding, place, to_host
 from igsm.runs.settings import require_positions
 
 FITTING, HELD_OUT, TESTING = "probe fitting", "probe stopping", "probe testing"
@@ -76,12 +76,27 @@ def batches(evaluated: EvaluatedModel, samples: Samples, unit: int = ROW_UNIT) -
     """For passes with no gradient, with the rows spread over the devices."""
     config, devices = evaluated.config, evaluated.mesh.size
     widest = padded_width(samples.ends[:, -1].max(initial=1))
-    fitting = rows_to_read(config, evaluated.hardware, widest) * devices
-    return in_batches(samples, min(problems_per_batch(config), fitting), devices, unit)
+    rows = rows_to_read(config, evaluated.hardware, widest)
+    return in_batches(samples, rows * devices, devices, unit)
 
 
-def on_mesh(batch: Samples, mesh: Mesh) -> Samples:
-    return place(batch, batch_sharding(mesh))
+def read(evaluated: EvaluatedModel, program: Any, batch: Samples, *more: Any) -> np.ndarray:
+    """The jitted `program(batch, *more)`, whose result has the problems on axis 1.
+
+    It takes the batch in parts if the whole does not fit as compiled. All processes must call it.
+    """
+    mesh, count = evaluated.mesh, len(batch.tokens)
+
+    def part(start: int, rows: int) -> Samples:
+        own = batch.select(np.arange(start, start + rows * mesh.size) % count)
+        return place(own, batch_sharding(mesh))
+
+    def size(rows: int) -> float:
+        return program_bytes(program, part(0, rows), *more)
+
+    rows = rows_as_compiled(evaluated.config, evaluated.hardware, count // mesh.size, size)
+    parts = (part(start, rows) for start in range(0, count, rows * mesh.size))
+    return np.concatenate([to_host(program(each, *more)) for each in parts], axis=1)[:, :count]
 
 
 def fitting_samples(config: ConfigDict, probes: Sequence[Probe], start: int, count: int) -> Samples:

@@ -8,12 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from igsm.probing.features import EmbeddingUpdate, features
 from igsm.probing.samples import Samples
-from igsm.runs.mesh import replicated
 from models import ModelConfig, Transformer
 
 KEYS = ("steps", "batch_size", "learning_rate", "weight_decay", "rank")
@@ -56,9 +54,7 @@ def loss(
     return jnp.where(samples.valid, each, 0).sum()
 
 
-@functools.partial(jax.jit, static_argnames=("layer", "mesh"))
-def predict(
-    weights: Weights, model: Transformer, samples: Samples, layer: int, mesh: Mesh
-) -> Array:
-    guesses = logits(weights, model, samples, layer).argmax(-1)
-    return jax.lax.with_sharding_constraint(guesses, replicated(mesh))
+@functools.partial(jax.jit, static_argnames="layer")
+def predict(samples: Samples, weights: Weights, model: Transformer, layer: int) -> Array:
+    """[1, problems, samples]"""
+    return logits(weights, model, samples, layer).argmax(-1)[None]

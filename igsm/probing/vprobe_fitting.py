@@ -25,7 +25,8 @@ from igsm.probing.store import Store
 from igsm.probing.streams import Lesson
 from igsm.probing.vprobe_steps import Assignment, Branch, Learner, take_steps
 from igsm.runs import adam
-from igsm.runs.mesh import place_one_each
+from igsm.runs.memory import program_bytes
+from igsm.runs.mesh import place_one_each, to_host
 from igsm.runs.runtime import is_main_process
 
 logger = logging.getLogger(__name__)
@@ -198,7 +199,13 @@ class _Round:
         idle = [assignments[0]._replace(stop=np.int32(0))] * (evaluated.mesh.size - len(orders))
         placed = place_one_each(assignments + idle, evaluated.mesh)
         models = (evaluated.checkpoint.model, evaluated.untrained)
-        ended = jax.device_get(take_steps(placed, *models, self._branches, depth, evaluated.mesh))
+        branches = memory.branches_as_compiled(
+            evaluated.config,
+            evaluated.hardware,
+            self._branches,
+            lambda ways: program_bytes(take_steps, placed, *models, ways, depth, evaluated.mesh),
+        )
+        ended = to_host(take_steps(placed, *models, branches, depth, evaluated.mesh))
         return [jax.tree.map(operator.itemgetter(device), ended) for device in range(len(orders))]
 
     def _assignment(

@@ -17,7 +17,7 @@ from jax.sharding import Mesh, PartitionSpec
 from igsm.probing import vprobe
 from igsm.probing.samples import Samples
 from igsm.runs import adam
-from igsm.runs.mesh import AXES, replicated
+from igsm.runs.mesh import AXES
 from igsm.runs.weights import with_options
 from models import Transformer
 
@@ -58,7 +58,7 @@ def take_steps(
 ) -> tuple[Learner, Array]:
     """Each device's learner after its steps of AdamW, and the sum of their losses.
 
-    The devices are on axis 0. `depth` is the deepest of their layers.
+    The devices are on axis 0, and none waits for another. `depth` is the deepest of their layers.
     """
 
     def on_device(assignments: Assignment, trained: Transformer, untrained: Transformer) -> Any:
@@ -76,10 +76,9 @@ def take_steps(
         return jax.tree.map(lambda each: each[None], ended)
 
     each, whole = PartitionSpec(AXES), PartitionSpec()
-    ended = jax.shard_map(
+    return jax.shard_map(
         on_device, mesh=mesh, in_specs=(each, whole, whole), out_specs=each, check_vma=False
     )(assignments, trained, untrained)
-    return lax.with_sharding_constraint(ended, replicated(mesh))
 
 
 def _gradient(

@@ -25,7 +25,10 @@ def fingerprint(settings: Mapping[str, Any]) -> str:
 def config_values(config: ConfigDict, study: str | None = None) -> dict[str, Any]:
     """What a hash may cover of a run's config, or of that study's, by dotted key."""
     defaults = flatten(call_config_file(study or "base"))
-    return _without_later_defaults(config, defaults, study or "run")
+    values = _without_later_defaults(config, defaults, study or "run")
+    if values.get("eval.rows_per_device") == 0:
+        values["eval.rows_per_device"] = 32  # its default in format 1; it changes only rounding
+    return values
 
 
 def problem_values(problems: ProblemSet) -> dict[str, Any]:

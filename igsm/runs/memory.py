@@ -6,7 +6,9 @@ against the compilers, and is the source of the factors here.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import logging
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -16,6 +18,7 @@ from ml_collections import ConfigDict
 
 from igsm.errors import UserError
 from igsm.runs.hardware import GIB, Hardware
+from igsm.runs.runtime import exchange
 from models import ModelConfig, Transformer
 from models.platform import tracing_for
 
@@ -92,6 +95,60 @@ def first_that_fits(
         if not config.mesh.fit_memory or size(choice) <= hardware.memory:
             return choice
     raise too_large(hardware, work, min(map(size, choices)), remedy)
+
+
+def first_compiled_to_fit(
+    config: ConfigDict,
+    hardware: Hardware,
+    choices: Iterable[Choice],
+    size: Callable[[Choice], float],
+    work: str,
+    remedy: str,
+) -> Choice:
+    """As `first_that_fits`, where `size` asks a compiler. All processes must call it.
+
+    They all leave it together, so none waits in a collective for another to compile.
+    """
+    for choice in choices:
+        needed = max(exchange(size(choice)))
+        if needed <= hardware.memory or not config.mesh.fit_memory:
+            return choice
+        _say_once(f"Memory: as compiled, {work} takes more than planned; splitting it further")
+    raise too_large(hardware, work, needed if math.isfinite(needed) else hardware.memory, remedy)
+
+
+def halvings(rows: int) -> list[int]:
+    """From `rows` down to 1, rounding up. They are few, since each costs a compilation."""
+    return [-(-rows // 2**times) for times in range((rows - 1).bit_length() + 1)]
+
+
+def program_bytes(program: Any, *arguments: Any) -> float:
+    """What the jitted `program` takes for arguments like these. Its call reuses the compilation."""
+
+    def shape_of(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.Array | np.ndarray | np.generic):
+            return leaf  # a static argument, or a shape already
+        is_placed = isinstance(leaf, jax.Array) and leaf.committed
+        sharding = leaf.sharding if is_placed else None  # type: ignore[union-attr]
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
+
+    leaves, structure = jax.tree.flatten(arguments)
+    return _program_bytes(program, structure, tuple(map(shape_of, leaves)))
+
+
+@functools.lru_cache(1024)
+def _program_bytes(program: Any, structure: Any, leaves: tuple) -> float:
+    try:
+        return compiled_bytes(program.lower(*structure.unflatten(leaves)).compile())
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):  # how a TPU's compiler says that it cannot fit
+            raise
+        return math.inf
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    logging.getLogger(__name__).info(message)
 
 
 def too_large(hardware: Hardware, work: str, size: float, remedy: str) -> UserError:

@@ -5,11 +5,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import mesh_utils
+from jax.experimental import mesh_utils, multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from igsm.errors import UserError
 from igsm.runs.devices import all_devices
+from igsm.runs.runtime import exchange
 
 AXES = ("data", "fsdp")
 
@@ -72,3 +73,16 @@ def place_one_each(trees: Sequence[Any], mesh: Mesh) -> Any:
         return jax.make_array_from_callback(shape, batch_sharding(mesh), own)
 
     return jax.tree.map(stack, *trees)
+
+
+def to_host(tree: Any) -> Any:
+    """Arrays on the mesh, whole on every process. All must call it.
+
+    A collective aborts if a member is over 30 or 40 s late. So a program whose devices have uneven
+    work must not gather its results itself: this does, once all have finished.
+    """
+    if all(array.is_fully_addressable for array in jax.tree.leaves(tree)):
+        return jax.device_get(tree)
+    jax.block_until_ready(tree)
+    exchange(None)
+    return multihost_utils.process_allgather(tree, tiled=True)
