@@ -21,6 +21,7 @@ from igsm.probing.streams import chunk_facts
 from igsm.requirements import require_at_least
 from igsm.runs.mesh import replicated
 from igsm.runs.results import Line
+from igsm.runs.runtime import exchange
 from igsm.runs.settings import require_positions
 from models import Transformer
 from models.patching import logits_of, patch, read, scan_heads
@@ -81,7 +82,8 @@ def find_pairs(
 
 
 def on_one_device(evaluated: EvaluatedModel) -> Transformer:
-    """Each process patches on one device of its own."""
+    """Each process patches on one device of its own. All must call it."""
+    exchange(None)  # a collective would not wait for one that is still drawing its pairs
     whole = jax.device_put(evaluated.model, replicated(evaluated.mesh))
     return jax.tree.map(lambda weights: weights.addressable_data(0), whole)
 

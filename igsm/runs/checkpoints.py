@@ -23,7 +23,7 @@ from igsm.errors import UserError
 from igsm.runs import files, models_check  # noqa: F401
 from igsm.runs.aftermath import hide_aftermath
 from igsm.runs.config import with_overrides
-from igsm.runs.runtime import is_main_process, on_main, together
+from igsm.runs.runtime import exchange, is_main_process, on_main, together
 from igsm.runs.saves import Saves
 from models.layout import leaf_name
 
@@ -104,6 +104,7 @@ class Saver:
     def save(self, step: int, **trees: Any) -> None:
         """Returns once the trees are copied off the devices. All processes must call it."""
         self.wait()
+        exchange(None)  # the main process may have been writing or removing for long
         items = {item: _by_name(tree) for item, tree in trees.items()}
         info = {
             "id": uuid.uuid4().hex,

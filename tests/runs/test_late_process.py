@@ -1,0 +1,39 @@
+"""Two processes on loopback, of which one comes later than a first collective would wait."""
+
+import contextlib
+import socket
+import subprocess
+import sys
+
+import pytest
+
+LATE = """
+import sys, time
+import numpy as np
+from igsm.runs import checkpoints, files, mesh, runtime
+from igsm.runs.config import load_config
+
+work, port, index, folder = sys.argv[1:]
+with runtime.started(runtime.Cluster(False, f"127.0.0.1:{port}", 2, int(index), 60, 1)):
+    array = mesh.place(np.arange(2, dtype=np.float32), mesh.batch_sharding(mesh.make_mesh()))
+    saver = checkpoints.Saver(files.resolve(folder) / "checkpoints", load_config("smoke"))
+    runtime.exchange(None)
+    time.sleep(35 * int(index))
+    if work == "save":
+        saver.save(1, weights={"array": array})
+    saver.close()
+    assert mesh.to_host(array).tolist() == [0, 1]
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("work", ["gather", "save"])
+def test_the_early_process_waits(tmp_path, work):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        command = [sys.executable, "-c", LATE, work, str(probe.getsockname()[1])]
+    with contextlib.ExitStack() as stack:
+        processes = [subprocess.Popen([*command, index, tmp_path]) for index in "01"]
+        for process in processes:
+            stack.callback(process.kill)
+        assert [process.wait(timeout=300) for process in processes] == [0, 0]
