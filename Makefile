@@ -45,10 +45,8 @@ test-slow: install
 bench: install
 	$(BIN)/python -m benchmarks.run
 
-# The tests have not been run on jax 0.12.
 pins: install
 	for version in 3.11 3.12; do \
 	  $(BIN)/uv pip compile pyproject.toml --extra dev --python-version $$version --upgrade \
-	    --upgrade-package 'jax<0.12' --upgrade-package 'jaxlib<0.12' \
 	    --no-header --no-annotate --quiet --output-file constraints/$$version.txt; \
 	done
