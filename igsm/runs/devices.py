@@ -43,7 +43,8 @@ def _require_no_accelerator(plugin_errors: list[BaseException]) -> None:
     """A GPU that merely is in the machine does not count, or no desktop could run the demo."""
     failed = xla_bridge._backend_errors
     if _has_cuda_plugin():
-        cause = _first_line([*plugin_errors, failed.get("cuda", "it sees no GPU")][0])
+        error = plugin_errors[0] if plugin_errors else failed.get("cuda", "it sees no GPU")
+        cause = _first_line(error)
         raise _refusal(f"JAX's CUDA plugin did not start ({cause}); check the driver: nvidia-smi")
     if importlib.util.find_spec("libtpu"):
         cause = _first_line(failed.get("tpu", "it sees no TPU"))

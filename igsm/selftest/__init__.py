@@ -11,7 +11,7 @@ from etils import epath
 
 from igsm.runs.hardware import GIB
 from igsm.runs.runtime import exchange
-from igsm.selftest import checks, measurements
+from igsm.selftest import checks, decoding_checks, measurements
 from igsm.selftest.setting import Failure, NotApplicable, Setting
 from igsm.training.start import library_versions
 
@@ -32,7 +32,8 @@ def selftest(workdir: epath.Path | None = None) -> dict[str, Any]:
         "generator": lambda: checks.generator(setting),
         "fused attention": lambda: checks.fused_attention(setting),
         "sharded step": lambda: checks.sharded_step(setting),
-        "cached decoding": lambda: checks.cached_decoding(setting),
+        "cached decoding": lambda: decoding_checks.cached_decoding(setting),
+        "beam search": lambda: decoding_checks.beam_search(setting),
         "checkpoints": lambda: checks.saving(setting, workdir),
     }
     for name, take in measurements.ALL.items():

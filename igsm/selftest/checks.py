@@ -15,24 +15,20 @@ from etils import epath
 from jax.sharding import Mesh
 
 from igsm.data.rows import Role, Rows
-from igsm.evaluation.decoding import decode
-from igsm.evaluation.searches import Decoder, Texts
 from igsm.runs import checkpoints, files
 from igsm.runs.config import load_config
 from igsm.runs.lease import Lease
-from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated
+from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated, to_host
 from igsm.runs.runtime import exchange, is_main_process, is_shared
 from igsm.runs.settings import model_config
 from igsm.runs.weights import model_shapes, random_model
-from igsm.selftest.setting import Failure, NotApplicable, Setting, stepper
+from igsm.selftest.setting import Failure, NotApplicable, Setting, stepper, within
 from igsm.training.batches import generate_rows, rows_per_call, source_of
 from igsm.training.step import trace_step
-from models import Transformer
 from models.attention import causal_attention, fastest_kernel
 
 # SHA-256 of the first rows that `med` trains on with seed 0, as 16-bit little-endian token ids.
 MED_ROWS, MED_DIGEST = 256, "62d6b9956fd0c4db66a83566d9b0f82301ef48745d38097fa03b0a1420456d7c"
-_SENSITIVE = {"model.init_std": 0.3, "model.embedding_std": 0.3}  # so that all of a text matters
 
 
 def generator(setting: Setting) -> str:
@@ -51,23 +47,32 @@ def generator(setting: Setting) -> str:
 
 
 def fused_attention(setting: Setting) -> str:
-    length, head_dim = setting.config.data.context, setting.config.model.head_dim
-    kernel = fastest_kernel(setting.hardware, length, head_dim, "bfloat16")
+    """With the rows spread over all devices, as in training."""
+    config, mesh, hardware = setting
+    length, head_dim = config.data.context, config.model.head_dim
+    kernel = fastest_kernel(hardware, length, head_dim, "bfloat16")
     if kernel == "plain":
         raise NotApplicable("these devices have no fused kernel")
 
-    def with_gradients(kernel: str, dtype: str, *inputs: jax.Array) -> list[jax.Array]:
+    def with_gradients(kernel: str, dtype: str, inputs: list[jax.Array]) -> jax.Array:
         q, k, v, cotangent = (each.astype(dtype) for each in inputs)
         out, pull_back = jax.vjp(lambda *qkv: causal_attention(*qkv, kernel), q, k, v)  # type: ignore[call-arg]
-        return [each.astype(jnp.float32) for each in (out, *pull_back(cotangent))]
+        return jnp.stack([out, *pull_back(cotangent)], axis=1).astype(jnp.float32)
 
-    inputs = np.random.default_rng(0).normal(size=(4, 2, 3, length, head_dim)).astype(jnp.bfloat16)
-    fused, plain = (
-        jax.device_get(jax.jit(with_gradients, static_argnums=(0, 1))(*how, *inputs))
-        for how in ((kernel, "bfloat16"), ("plain", "float32"))
-    )
-    errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(fused, plain, strict=True)]
-    return _within(np.max(errors), 0.02, f"{kernel} and its gradients differ from plain attention")
+    @jax.jit
+    def errors(inputs: list[jax.Array]) -> jax.Array:
+        """Of each row, so that one wrong device among many shows."""
+        plain = with_gradients("plain", "float32", inputs)
+        difference = with_gradients(kernel, "bfloat16", inputs) - plain
+        return jnp.sqrt((difference**2).sum((2, 3, 4)) / (plain**2).sum((2, 3, 4)))
+
+    def draw(seed: int) -> jax.Array:
+        shape = (2 * mesh.size, 3, length, head_dim)
+        return jax.random.normal(jax.random.key(seed), shape).astype(jnp.bfloat16)
+
+    inputs = list(map(jax.jit(draw, out_shardings=batch_sharding(mesh)), range(4)))
+    what = f"on {mesh.size} device(s), {kernel} and its gradients differ from plain attention"
+    return within(to_host(errors(inputs)).max(), 0.02, what)
 
 
 def sharded_step(setting: Setting) -> str:
@@ -85,22 +90,7 @@ def sharded_step(setting: Setting) -> str:
 
     sharded, alone = figures(_split_mesh()), figures(make_mesh(1, jax.local_devices()[:1]))
     error = np.abs(sharded / alone - 1).max()
-    return _within(error, 1e-3, f"three steps on {devices} devices differ from those on one")
-
-
-def cached_decoding(setting: Setting) -> str:
-    """Each token that greedy decoding writes must be the likeliest in a full pass too."""
-    config, mesh, rng = load_config("smoke", _SENSITIVE), setting.mesh, np.random.default_rng(0)
-    model, rows, context = random_model(config, mesh), 2 * mesh.size, 96
-    tokens = rng.integers(0, model.config.vocab_size, (rows, context), np.int32)
-    lengths, seeds = rng.integers(1, 64, rows, np.int32), np.zeros((rows, 2), np.uint32)
-    inputs = place((Texts(tokens, lengths), seeds), batch_sharding(mesh))  # type: ignore[arg-type]
-    written = decode(model, *inputs, Decoder(), -1, mesh).tokens  # no token ends a text
-    forward = jax.jit(Transformer.__call__, out_shardings=replicated(mesh))
-    logits, written = jax.device_get((forward(model, written), written))
-    chosen = np.take_along_axis(logits[:, :-1], written[:, 1:, None], -1)[..., 0]
-    shortfall = (logits[:, :-1].max(-1) - chosen)[np.arange(1, context) >= lengths[:, None]]
-    return _within(shortfall.max(), 1e-3, "the written tokens' logits fall short of the best")
+    return within(error, 1e-3, f"three steps on {devices} devices differ from those on one")
 
 
 def saving(setting: Setting, workdir: epath.Path | None) -> str:
@@ -156,10 +146,3 @@ def _on_all(action: Callable[[], Any]) -> list[Any]:
 def _split_mesh() -> Mesh:
     """With the weights split too, where the devices allow."""
     return make_mesh(math.gcd(jax.device_count(), 2))
-
-
-def _within(error: float, most: float, what: str) -> str:
-    found = f"{what} by {error:.2g}, and {most:g} is allowed"
-    if not error <= most:  # also if it is not a number
-        raise Failure(found)
-    return found

@@ -1,5 +1,7 @@
 """The speed of each stage on all the devices together, after compiling."""
 
+import dataclasses
+import functools
 import itertools
 import time
 from collections.abc import Callable
@@ -9,19 +11,25 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from igsm.evaluation.decoding import decode
-from igsm.evaluation.memory import rows_to_decode
-from igsm.evaluation.searches import Decoder, Texts
+from igsm.evaluation.memory import rows_as_compiled, rows_to_decode
+from igsm.evaluation.queues import Queues
+from igsm.evaluation.searches import Decoder
 from igsm.probing import vprobe
-from igsm.probing.memory import problems_per_batch, split_for_fitting
+from igsm.probing.memory import (
+    Branches,
+    branches_as_compiled,
+    problems_per_batch,
+    split_for_fitting,
+)
 from igsm.probing.samples import Samples
 from igsm.probing.vprobe_steps import Assignment, Branch, Learner, take_steps
 from igsm.runs import adam
 from igsm.runs.hardware import GIB
-from igsm.runs.memory import compiled_bytes
-from igsm.runs.mesh import batch_sharding, place, place_one_each
+from igsm.runs.memory import compiled_bytes, program_bytes
+from igsm.runs.mesh import place_one_each
 from igsm.runs.settings import model_config
 from igsm.runs.weights import random_model
+from igsm.selftest.decoding_checks import NO_END
 from igsm.selftest.roofline import least_seconds
 from igsm.selftest.setting import Failure, Setting, stepper
 from igsm.training import memory
@@ -71,13 +79,14 @@ def decoding(setting: Setting) -> Figures:
     config, mesh, hardware = setting
     model, figures = random_model(config, mesh), {}
     for decoder in (Decoder("greedy"), Decoder("beam")):
-        rows = mesh.size * rows_to_decode(config, hardware, decoder, config.eval.problems)
-        texts: Any = (np.zeros((rows, config.eval.context), np.int32), np.full(rows, _PROMPT, "i4"))
-        inputs = place((Texts(*texts), np.zeros((rows, 2), np.uint32)), batch_sharding(mesh))
-        written = lambda: decode(model, *inputs, decoder, -1, mesh, _SOLUTION)  # noqa: B023, E731
-        figures[f"{decoder.name}_tokens_per_second"] = round(
-            rows * _SOLUTION / _seconds(written, 1)
-        )
+        planned = rows_to_decode(config, hardware, decoder, config.eval.problems)
+        queues = Queues(model, mesh, config.eval.context, planned)
+        rows = rows_as_compiled(config, hardware, queues, decoder, NO_END, held=0)
+        prompts = [np.zeros(_PROMPT, np.int32)] * (rows * mesh.size)
+        write = dataclasses.replace(queues, lanes=rows).continued
+        seconds = _seconds(functools.partial(write, prompts, _SOLUTION, "", decoder, NO_END), 1)
+        figures[f"{decoder.name}_rows_per_device"] = rows
+        figures[f"{decoder.name}_tokens_per_second"] = round(len(prompts) * _SOLUTION / seconds)
     return figures
 
 
@@ -85,10 +94,15 @@ def probes(setting: Setting) -> Figures:
     config, mesh, hardware = setting
     model, steps = random_model(config, mesh), 20
     placed = place_one_each([blank_assignment(config, _PROBED, steps)] * mesh.size, mesh)
-    branches = (Branch(_PROBED, *split_for_fitting(config, hardware, _PROBED)),)
-    seconds = _seconds(
-        lambda: take_steps(placed, model, model, branches, config.model.layers, mesh), 1
+
+    def arguments(branches: Branches) -> tuple:
+        return placed, model, model, branches, config.model.layers, mesh
+
+    planned = (Branch(_PROBED, *split_for_fitting(config, hardware, _PROBED)),)
+    branches = branches_as_compiled(
+        config, hardware, planned, lambda ways: program_bytes(take_steps, *arguments(ways))
     )
+    seconds = _seconds(lambda: take_steps(*arguments(branches)), 1)
     return {"v_probe_steps_per_second": round(mesh.size * steps / seconds, 2)}
 
 

@@ -12,6 +12,7 @@ from igsm.data.rows import Rows
 from igsm.runs.config import load_config
 from igsm.runs.hardware import Hardware, hardware_of
 from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated
+from igsm.runs.runtime import exchange
 from igsm.runs.weights import random_model
 from igsm.training.state import first_state
 
@@ -51,6 +52,13 @@ class Setting(NamedTuple):
         return self.hardware.platform == "cpu"
 
 
+def within(error: float, most: float, what: str) -> str:
+    found = f"{what} by {error:.2g}, and {most:g} is allowed"
+    if not error <= most:  # also if it is not a number
+        raise Failure(found)
+    return found
+
+
 def stepper(
     config: ConfigDict, mesh: Mesh, advance: jax.stages.Compiled
 ) -> Callable[[Rows], dict[str, jax.Array]]:
@@ -58,6 +66,7 @@ def stepper(
     state = first_state(config, mesh, random_model(config, mesh))
     seed = place(np.zeros((), np.uint32), replicated(mesh))
     requests = place(np.zeros(mesh.size, np.int32), batch_sharding(mesh))
+    exchange(None)  # a collective would not wait for a process that is still compiling
 
     def step(rows: Rows) -> dict[str, jax.Array]:
         nonlocal state

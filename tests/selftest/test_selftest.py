@@ -4,6 +4,7 @@ import functools
 import getpass
 import json
 import socket
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +12,13 @@ import pytest
 
 from igsm import selftest
 from igsm.cli.main import main
+from igsm.evaluation.decoding import decode
+from igsm.evaluation.searches import Beams
 from igsm.runs import checkpoints, files
-from igsm.selftest import checks, measurements
+from igsm.selftest import checks, decoding_checks, measurements
 from igsm.selftest.setting import Failure, NotApplicable, Setting
 from igsm.training import step
-from models import attention, cache
+from models import attention
 
 
 @pytest.fixture
@@ -29,7 +32,7 @@ def test_the_command_passes_here_and_other_tokens_would_fail(tmp_path, setting, 
     report = json.loads((tmp_path / "out.json").read_text())
     statuses = {check["name"]: check["status"] for check in report["checks"]}
     assert statuses.pop("fused attention") == "skipped"
-    assert list(statuses.values()) == ["passed"] * 8
+    assert list(statuses.values()) == ["passed"] * 9
     training = report["measurements"]["training"]
     assert 0 < training["compiled_step_gib"] <= training["planned_step_gib"]
     assert not list((tmp_path / "work").iterdir())
@@ -49,11 +52,19 @@ def test_a_fused_kernel_with_a_wrong_gradient_fails(setting, monkeypatch):
     on_a_tpu = setting._replace(hardware=setting.hardware._replace(platform="tpu"))
     splash = functools.partial(attention.splash_attention, interpret=True)
     monkeypatch.setattr(attention, "splash_attention", splash)
-    assert checks.fused_attention(on_a_tpu).startswith("splash and its gradients differ")
+    assert checks.fused_attention(on_a_tpu).startswith("on 4 device(s), splash and its gradients")
     monkeypatch.setattr(
         attention, "splash_attention", lambda q, k, v: splash(q, jax.lax.stop_gradient(k), v)
     )
     with pytest.raises(Failure, match="by 1,"):
+        checks.fused_attention(on_a_tpu)
+
+    def last_device_errs(q, k, v):
+        scale = jnp.where(jax.lax.axis_index(("data", "fsdp")) == 3, 1.03, 1).astype(q.dtype)
+        return scale * attention.plain_attention(q, k, v)
+
+    monkeypatch.setattr(attention, "splash_attention", last_device_errs)
+    with pytest.raises(Failure, match=r"by 0\.03"):
         checks.fused_attention(on_a_tpu)
 
 
@@ -69,16 +80,47 @@ def test_a_gradient_that_is_not_summed_over_the_devices_fails(setting, monkeypat
         checks.sharded_step(setting)
 
 
-@pytest.mark.slow
-def test_a_cache_that_loses_a_slot_fails(setting, monkeypatch):
-    def forgetful(q, stored, layer, mask, rows, real=cache.cached_attention):
-        return real(q, stored, layer, mask & (jnp.arange(mask.shape[-1]) != 1), rows)
+@pytest.fixture
+def accelerators_blocks(monkeypatch):
+    """The cache is read as on an accelerator, by a program that is traced anew."""
+    real = attention._block_shape
 
-    checks.decode.clear_cache()
-    monkeypatch.setattr(cache, "cached_attention", forgetful)
+    def block_shape(*sizes):
+        with mock.patch.object(jax, "default_backend", lambda: "gpu"):
+            return real(*sizes)
+
+    monkeypatch.setattr(attention, "_block_shape", block_shape)
+    decode.clear_cache()
+    yield
+    decode.clear_cache()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("accelerators_blocks")
+def test_a_cache_whose_second_block_is_not_read_fails(setting, monkeypatch):
+    def first_block(q, block_at, size, slots, last, real=attention._by_blocks):
+        return real(q, block_at, size, slots, jnp.minimum(last, size - 1))
+
+    for check in (decoding_checks.cached_decoding, decoding_checks.beam_search):
+        check(setting)
+    decode.clear_cache()
+    monkeypatch.setattr(attention, "_by_blocks", first_block)
     with pytest.raises(Failure, match="fall short"):
-        checks.cached_decoding(setting)
-    checks.decode.clear_cache()
+        decoding_checks.cached_decoding(setting)
+    with pytest.raises(Failure, match="other texts"):
+        decoding_checks.beam_search(setting)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("accelerators_blocks")
+def test_beams_that_see_each_others_slots_fail(setting, monkeypatch):
+    def mixed_up(self, *rest, real=Beams.advance):
+        beams, cache = real(self, *rest)
+        return beams._replace(sees=beams.sees[:, ::-1]), cache
+
+    monkeypatch.setattr(Beams, "advance", mixed_up)
+    with pytest.raises(Failure, match="other texts"):
+        decoding_checks.beam_search(setting)
 
 
 def test_a_stale_listing_or_other_weights_fail_and_leave_nothing(setting, tmp_path, monkeypatch):
@@ -100,12 +142,14 @@ def test_a_broken_check_fails_the_command_and_its_message_stays_out(tmp_path, mo
     def broken(*_):
         raise PermissionError(secret)
 
-    for name in ("generator", "sharded_step", "cached_decoding"):
+    for name in ("generator", "sharded_step"):
         monkeypatch.setattr(checks, name, lambda _: "fine")
+    for name in ("cached_decoding", "beam_search"):
+        monkeypatch.setattr(decoding_checks, name, lambda _: "fine")
     monkeypatch.setattr(checks, "saving", broken)
     monkeypatch.setattr(measurements, "ALL", {})
     assert main(["selftest"]) == 1
     printed = capsys.readouterr()
     statuses = [check["status"] for check in json.loads(printed.out)["checks"]]
-    assert statuses == ["passed", "skipped", "passed", "passed", selftest.FAILED]
+    assert statuses == ["passed", "skipped", "passed", "passed", "passed", selftest.FAILED]
     assert secret in printed.err and str(tmp_path) not in printed.out
