@@ -17,14 +17,14 @@ from igsm.runs.settings import model_config
 from models import ModelConfig
 from models.cache import empty_cache
 
-CPU_ROWS = 32  # more are no faster
+_CPU_ROWS = 32  # more are slower for a small model, and hardly faster for a larger one
 _ACCELERATOR_ROWS = 512  # by then a step's time goes on reading the caches, which grow alike
 _TPU_TILE = 128  # to which a TPU pads an array's last axis
 
 
 def rows_wanted(config: ConfigDict, hardware: Hardware, problems: int) -> int:
     """With memory to spare: no more than spreads `problems` over all devices."""
-    helpful = CPU_ROWS if hardware.platform == "cpu" else _ACCELERATOR_ROWS
+    helpful = _CPU_ROWS if hardware.platform == "cpu" else _ACCELERATOR_ROWS
     return min(config.eval.rows_per_device or helpful, math.ceil(problems / hardware.devices))
 
 
@@ -67,8 +67,9 @@ def decoding_bytes(config: ConfigDict, hardware: Hardware, decoder: Decoder, row
     model, context = model_config(config), config.eval.context
     tile = _TPU_TILE if hardware.platform == "tpu" else 1
     cache = decoder.slots(context) * cache_bytes(model, memory.number_bytes(model, hardware), tile)
-    # A compiler may copy the keys into another layout.
-    caches = 1.5 * rows * cache
+    # A compiler may copy the keys into another layout. A GPU's also overcounts the cache so much
+    # in an early pass, and where that does not fit, it warns and computes things twice.
+    caches = (2.5 if hardware.platform == "gpu" else 1.5) * rows * cache
     prefill = (
         refilled_at_once(rows) * PREFILL_TOKENS * memory.forward_bytes(model, hardware, context)
     )

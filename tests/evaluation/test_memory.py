@@ -65,8 +65,8 @@ def planned(device, decoder, problems=4096, devices=1, **overrides):
 
 
 def test_an_accelerator_takes_as_many_rows_as_fit_and_have_work():
-    assert 33 * GIB < planned("h100", "greedy") * MED_SLOTS < 56 * GIB
-    assert 33 * GIB < planned("h100", "beam") * 4 * MED_SLOTS < 56 * GIB
+    assert 20 * GIB < planned("h100", "greedy") * MED_SLOTS < 24 * GIB
+    assert 20 * GIB < planned("h100", "beam") * 4 * MED_SLOTS < 24 * GIB
     assert planned("h100", "greedy", context=128) == 512
     assert planned("h100", "greedy", problems=100, devices=8) == 13
     assert planned("h100", "greedy", rows_per_device=40) == 40
