@@ -6,7 +6,7 @@ import keyword
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from igsm.errors import UserError, WorkFailed
@@ -76,9 +76,14 @@ def _log_to_stderr() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    return as_command(lambda: _dispatch(sys.argv[1:] if argv is None else argv))
+
+
+def as_command(work: Callable[[], int]) -> int:
+    """The exit status of `work`, with its log and any error that igsm can explain on stderr."""
     _log_to_stderr()
     try:
-        return _dispatch(sys.argv[1:] if argv is None else argv)
+        return work()
     except BrokenPipeError:
         # The reader, say `head`, has had enough. Python flushes once more at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,12 +1,10 @@
 """`igsm sweep`."""
 
-import argparse
 import dataclasses
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from igsm.cli.main import Parser
 from igsm.training import signals
@@ -16,7 +14,7 @@ _FAILED, _ELSEWHERE = 1, 3
 
 
 def main(argv: Sequence[str]) -> int:
-    # Until the runner takes the signals over there is no child to wait for, so leave at once.
+    # Until the runner takes the signals over there is no worker to wait for, so leave at once.
     with signals.handled(lambda number: os._exit(_STOPPED[number])):
         return _sweep(argv)
 
@@ -42,9 +40,9 @@ def _parser() -> Parser:
     add("--tasks", help="evaluation tasks, with commas, in place of the sweep's own")
     add("--index", type=_numbers, metavar="I", help="only these cells, from 0: 3, or 0-9,12")
     add("--only", metavar="GLOB", help="only the cells with such names, as in 'med_pq_*'")
-    add("--preflight", type=Path, help=argparse.SUPPRESS)  # the sweep's own first child
     share = parser.add_mutually_exclusive_group().add_argument
     share("--gpus", nargs="+", type=_gpus, default=[], help="a cell on each: 0 1, or 0,1 2,3")
+    share("--chips", nargs="+", type=_numbers, default=[], help="the same, for a TPU host's chips")
     share("--cores", nargs="+", type=_numbers, default=[], help="a cell on each: 0 1, or 0-3 4-7")
     return parser
 
@@ -55,7 +53,7 @@ def _sweep(argv: Sequence[str]) -> int:
 
     from igsm.cli import flags
     from igsm.runs import runtime
-    from igsm.sweep import Slot, State, load_sweep, preflight, run_sweep
+    from igsm.sweep import Slot, State, load_sweep, run_sweep
     from igsm.sweep.dry_run import Assumptions, dry_run
     from igsm.sweep.grid import select
 
@@ -68,13 +66,9 @@ def _sweep(argv: Sequence[str]) -> int:
     args, overrides = flags.parse_with_overrides(parser, argv)
     flags.check_dry_run_flags(parser, args)
     cluster = flags.cluster(args)
-    if args.preflight:
-        with runtime.started(cluster):
-            preflight.check(args.preflight)
-        return 0
     if not args.config or not (args.workdir or args.dry_run):
         parser.error("--config and --workdir are required")
-    # A user's config or task may touch a device as it is read, and the stages need them all.
+    # A user's config or task may touch a device as it is read, and the workers need them all.
     jax.config.update("jax_platforms", "cpu")
     sweep = load_sweep(args.config, overrides)
     if args.tasks is not None:
@@ -85,6 +79,7 @@ def _sweep(argv: Sequence[str]) -> int:
         return 0
 
     slots = [Slot(gpus=gpus) for gpus in args.gpus] + [Slot(cores=cores) for cores in args.cores]
+    slots += [Slot(chips=chips) for chips in args.chips]
     summary = run_sweep(
         sweep,
         args.workdir,
@@ -100,5 +95,5 @@ def _sweep(argv: Sequence[str]) -> int:
             print(f"igsm: cell {name} failed: {cause}", file=sys.stderr)
         print(", ".join(f"{states.count(state)} {state}" for state in State if state in states))
     if State.UNFINISHED in states:
-        return _STOPPED[summary.signal]
+        return _STOPPED[summary.signal or signal.SIGTERM]  # with no signal, a cell has paused
     return _FAILED if summary.failures else _ELSEWHERE if State.RUNNING in states else 0

@@ -3,10 +3,13 @@
 import os
 import signal
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from igsm.cli.main import Parser
 from igsm.training import signals
+
+if TYPE_CHECKING:
+    from igsm.training.loop import Outcome
 
 # 75 is EX_TEMPFAIL, on which a scheduler can requeue the job.
 _PREEMPTED, _INTERRUPTED = 75, 130
@@ -16,6 +19,14 @@ def main(argv: Sequence[str]) -> int:
     # Until the loop takes the signals over there is nothing to save, so leave at once.
     with signals.handled(lambda n: os._exit(_PREEMPTED if n == signal.SIGTERM else _INTERRUPTED)):
         return _train(argv)
+
+
+def exit_status(outcome: "Outcome | None") -> int:
+    from igsm.training.loop import Outcome
+
+    if outcome is Outcome.PREEMPTED:
+        return _PREEMPTED
+    return _INTERRUPTED if outcome is Outcome.INTERRUPTED else 0
 
 
 def _print(report: dict[str, str]) -> None:
@@ -53,7 +64,7 @@ def _train(argv: Sequence[str]) -> int:
     validate(config)
 
     from igsm.training.dry_run import dry_run, dry_run_for
-    from igsm.training.loop import Outcome, train
+    from igsm.training.loop import train
 
     if args.device:
         hardware = named_hardware(config, args.device, args.devices or 1)
@@ -75,4 +86,4 @@ def _train(argv: Sequence[str]) -> int:
 
             measure = monitor(config, mesh, _monitor_rows(config, hardware_of(config, mesh)))
         outcome = train(config, args.workdir, measure, mesh)
-    return {Outcome.PREEMPTED: _PREEMPTED, Outcome.INTERRUPTED: _INTERRUPTED}.get(outcome, 0)
+    return exit_status(outcome)

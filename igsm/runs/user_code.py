@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from igsm.errors import UserError
 
-_MOST_BYTES = 64 * 1024  # a block's text reaches a sweep's stages as one flag
+_MOST_BYTES = 64 * 1024  # a block's text goes into the config of every checkpoint
 
 
 class UserCode(NamedTuple):

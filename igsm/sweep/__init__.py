@@ -1,10 +1,10 @@
 """Trains, evaluates and probes a grid of models. docs/sweeps.md explains the names here."""
 
 from igsm.runs.cells import State, status
-from igsm.sweep.children import Slot
 from igsm.sweep.grid import Cell, Sweep, axis, grid, load_sweep
 from igsm.sweep.runner import Summary, run_sweep
 from igsm.sweep.shapes import matched_shape
+from igsm.sweep.slots import Slot
 
 __all__ = [
     "Cell",

@@ -84,7 +84,7 @@ def validate(sweep: Sweep) -> None:
     if not sweep.cells:
         raise UserError("the sweep has no cells; give each axis at least one value")
     if not all(isinstance(task, str) for task in sweep.tasks):
-        raise UserError("a sweep's stages are other processes, so name your task as FILE.py:NAME")
+        raise UserError("a sweep's workers are other processes, so name your task as FILE.py:NAME")
     tasks = find_tasks(sweep.tasks)
     folders = {cells.REPORT, cells.MANIFEST}
     runs: dict[str, str] = {}

@@ -14,7 +14,7 @@ from igsm.runs.runtime import Cluster
 
 @contextlib.contextmanager
 def joined(cluster: Cluster) -> Iterator[None]:
-    """Lets the processes talk, and leaves the accelerators to their children."""
+    """Lets the processes talk, and leaves the accelerators to their workers."""
     if not _has_peers(cluster):
         yield
         return
@@ -23,7 +23,7 @@ def joined(cluster: Cluster) -> Iterator[None]:
 
 
 def next_cluster(cluster: Cluster) -> Cluster:
-    """The cluster of the next stage's children, who meet on a fresh port. All must call it."""
+    """The cluster of the next workers, who meet on a fresh port. All must call it."""
     if not _has_peers(cluster):
         return cluster
     state = distributed.global_state
@@ -35,12 +35,6 @@ def next_cluster(cluster: Cluster) -> Cluster:
         num_processes=state.num_processes,
         process_id=state.process_id,
     )
-
-
-def cluster_flags(cluster: Cluster) -> list[str]:
-    given = {key: value for key, value in dataclasses.asdict(cluster).items() if value is not None}
-    flags = ["--distributed"] * given.pop("distributed")
-    return flags + [f"--{key.replace('_', '-')}={value}" for key, value in given.items()]
 
 
 class Noticeboard:

@@ -1,34 +1,24 @@
 """The checks that need the devices or the generator, made before any cell trains.
 
-They run in a child, like every stage, since a process never gives its devices back.
+They run in a worker, like every stage, since a process never gives its devices back.
 """
 
 import functools
-import json
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 from ml_collections import ConfigDict
 
 from igsm import evaluator
 from igsm.data.rows import check_context
 from igsm.evaluation.monitor import monitor_rows
-from igsm.runs.config import from_stored
 from igsm.runs.hardware import Hardware, hardware_of
 from igsm.runs.mesh import make_mesh
 from igsm.runs.runtime import on_main
 from igsm.runs.settings import model_config, problem_set
 from igsm.runs.user_block import require_tokens_apart
-from igsm.sweep.grid import Cell, blaming
-from igsm.sweep.stages import Stage
+from igsm.sweep.grid import blaming
 from igsm.tasks import find_tasks
 from igsm.training.memory import held_between_steps, splits_that_fit
-
-
-def stage(cells: Sequence[Cell], tasks: Sequence[str], file: Path) -> Stage:
-    configs = {name: config.to_dict() for name, config in cells}
-    file.write_text(json.dumps({"tasks": list(tasks), "configs": configs}))
-    return Stage("check", ["sweep", f"--preflight={file}"])
 
 
 def check_memory(config: ConfigDict, tasks: Sequence[str], hardware: Hardware) -> None:
@@ -39,13 +29,12 @@ def check_memory(config: ConfigDict, tasks: Sequence[str], hardware: Hardware) -
     evaluator.check_memory(config, find_tasks(tasks), hardware)
 
 
-def check(file: Path) -> None:
+def check(configs: Mapping[str, ConfigDict], tasks: Sequence[str]) -> None:
     """Raises UserError for the first cell that cannot run here. All processes must call it."""
-    wanted, context_once = json.loads(file.read_text()), functools.cache(check_context)
-    for name, stored in wanted["configs"].items():
-        config = from_stored(stored)
+    context_once = functools.cache(check_context)
+    for name, config in configs.items():
         with blaming(name):
-            check_memory(config, wanted["tasks"], hardware_of(config, make_mesh(config.mesh.fsdp)))
+            check_memory(config, tasks, hardware_of(config, make_mesh(config.mesh.fsdp)))
             require_tokens_apart(model_config(config))
             on_main(functools.partial(context_once, problem_set(config), config.data.context))
-            on_main(functools.partial(evaluator.check_sets, config, find_tasks(wanted["tasks"])))
+            on_main(functools.partial(evaluator.check_sets, config, find_tasks(tasks)))

@@ -1,16 +1,13 @@
 """Runs a sweep's cells to their end, from wherever each stands. Process 0 decides."""
 
+import collections
 import concurrent.futures
 import contextlib
 import dataclasses
 import json
 import logging
-import os
-import queue
 import signal
-import tempfile
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from etils import epath
@@ -23,10 +20,11 @@ from igsm.runs.lease import Lease
 from igsm.runs.run import Run
 from igsm.runs.runtime import Cluster, exchange, is_main_process, on_main, together
 from igsm.runs.user_block import pinned_everywhere
-from igsm.sweep import peers, preflight
-from igsm.sweep.children import Launcher, Slot
+from igsm.sweep import peers
 from igsm.sweep.grid import Cell, Sweep, blaming, select, validate
-from igsm.sweep.stages import Stage, plan, stages
+from igsm.sweep.launcher import Launcher, Stop
+from igsm.sweep.slots import Slot, check_slots
+from igsm.sweep.stages import Stage, check_stage, is_trained, plan, stages
 from igsm.tasks import find_tasks
 from igsm.training import signals
 from igsm.training.resuming import require_weights
@@ -40,6 +38,10 @@ class Summary(NamedTuple):
     states: dict[str, State]  # "running" is a cell that another process is working on
     failures: dict[str, str]  # each failed cell's cause
     signal: int  # that stopped the sweep, or 0
+
+
+class _Refused(UserError):
+    """A worker would not start on this host, which is no fault of a cell's."""
 
 
 def run_sweep(
@@ -59,33 +61,28 @@ def run_sweep(
     `recompute`, every cell is evaluated anew, though none is trained anew.
     """
     validate(sweep)
-    _check_slots(slots, cluster)
+    if slots and (cluster.distributed or cluster.coordinator):
+        raise UserError(
+            "--gpus, --chips and --cores share out one host; for several, give each an --index"
+        )
+    check_slots(slots)
     numbers = select(sweep, index, only)
-    launcher = Launcher(cluster, side_by_side=max(1, len(slots)))
-    with peers.joined(cluster), signals.handled(launcher.request_stop):
+    stop, slots = Stop(), slots or [Slot()]
+    launchers = [Launcher(slot, len(slots), cluster, stop) for slot in slots]
+    with peers.joined(cluster), signals.handled(stop.request):
         # Once, so that an edit of a block's file during the sweep reaches none of its cells.
         sweep = dataclasses.replace(sweep, cells=[_pinned(cell) for cell in sweep.cells])
         chosen = [sweep.cells[number] for number in numbers]
-        runner = _Runner(sweep, files.resolve(workdir), chosen, launcher, recompute)
-        return runner.run(slots or [Slot()])
+        try:
+            return _Runner(sweep, files.resolve(workdir), chosen, stop, recompute).run(launchers)
+        finally:
+            for launcher in launchers:
+                launcher.close(gently=False)  # only an error leaves a worker until here
 
 
 def _pinned(cell: Cell) -> Cell:
     with blaming(cell.name):
         return Cell(cell.name, pinned_everywhere(cell.config))
-
-
-def _check_slots(slots: Sequence[Slot], cluster: Cluster) -> None:
-    if slots and (cluster.distributed or cluster.coordinator):
-        raise UserError("--gpus and --cores share out one host; for several, give each an --index")
-    gpus = [gpu for slot in slots for gpu in slot.gpus]
-    if len(set(gpus)) < len(gpus):
-        raise UserError("a GPU is named twice; give each to one cell at a time")
-    if cores := {core for slot in slots for core in slot.cores}:
-        if not hasattr(os, "sched_getaffinity"):
-            raise UserError("--cores needs Linux; start the sweep several times instead")
-        if not cores <= (usable := os.sched_getaffinity(0)):
-            raise UserError(f"there is no core {min(cores - usable)} here; use {sorted(usable)}")
 
 
 class _Runner:
@@ -94,16 +91,16 @@ class _Runner:
         sweep: Sweep,
         path: epath.Path,
         chosen: Sequence[Cell],
-        launcher: Launcher,
+        stop: Stop,
         recompute: bool,
     ) -> None:
-        self.launcher, self._tasks, self._path, self._chosen = launcher, sweep.tasks, path, chosen
+        self._stop, self._tasks, self._path, self._chosen = stop, sweep.tasks, path, chosen
         self._recompute = recompute
         self._plans = {name: plan(config, sweep.tasks) for name, config in sweep.cells}
         self._states = {cell.name: State.UNFINISHED for cell in chosen}
         self._failures: dict[str, str] = {}
 
-    def run(self, slots: Sequence[Slot]) -> Summary:
+    def run(self, launchers: Sequence[Launcher]) -> Summary:
         wanted = json.dumps([self._plans, list(self._states), str(self._path)])
         if len(set(exchange(wanted))) > 1:
             raise UserError("the processes have different sweeps; give all of them the same flags")
@@ -113,11 +110,11 @@ class _Runner:
         logger.info("%d of %d cell(s) to run in %s", len(todo), len(self._chosen), self._path)
         if finished := len(self._chosen) - len(todo):
             logger.info("The results of %d finished cell(s) are reused; see --recompute", finished)
-        self._preflight(todo, slots)
+        self._preflight(todo, launchers)
         on_main(self._write_manifest)
-        self._share_out(todo, slots)
-        self.launcher.is_stopping()
-        return Summary(self._states, self._failures, self.launcher.stop)
+        self._share_out(todo, launchers)
+        self._stop.is_requested()
+        return Summary(self._states, self._failures, self._stop.signal)
 
     def _check_directory(self) -> None:
         if self._path.is_file() or (self._path / "config.json").exists():
@@ -153,7 +150,7 @@ class _Runner:
         if not path.exists() or path.read_text() != content:
             files.write_atomically(path, content)
 
-    def _preflight(self, todo: Sequence[Cell], slots: Sequence[Slot]) -> None:
+    def _preflight(self, todo: Sequence[Cell], launchers: Sequence[Launcher]) -> None:
         def is_checked(name: str) -> bool:
             return cells.read_json(self._path / name / _CHECKED).get("plan") == self._plans[name]
 
@@ -166,45 +163,45 @@ class _Runner:
         if not names:
             return
         logger.info("Checking %d cell(s) against the devices and the generator", len(names))
-        unchecked = [cell for cell in todo if cell.name in names]
-        with tempfile.TemporaryDirectory() as folder:
-            stage = preflight.stage(unchecked, self._tasks, Path(folder) / "cells.json")
-            for slot in {len(slot.gpus): slot for slot in slots}.values():  # one of each size
-                ending = self.launcher.run(stage, slot, stage.name, logs=None)
-                if ending.stopped:
-                    return
-                if ending.mistake:
-                    raise UserError(ending.failure)
-                if ending.failure:
-                    raise ChildProcessError(f"could not check the cells: {ending.failure}")
+        stage = check_stage([cell for cell in todo if cell.name in names], self._tasks)
+        by_size = {(len(x.slot.gpus), len(x.slot.chips)): x for x in reversed(launchers)}
+        for launcher in by_size.values():
+            ending = launcher.run(stage, stage.name, logs=None)
+            if ending.stopped:
+                return
+            if ending.mistake:
+                raise UserError(ending.failure)
+            if ending.failure:
+                raise ChildProcessError(f"could not check the cells: {ending.failure}")
         on_main(mark_checked)
 
-    def _share_out(self, todo: Sequence[Cell], slots: Sequence[Slot]) -> None:
+    def _share_out(self, todo: Sequence[Cell], launchers: Sequence[Launcher]) -> None:
         """A thread for each slot. With several hosts there is one, so their calls stay in step."""
-        free: queue.SimpleQueue[Slot] = queue.SimpleQueue()
-        for slot in slots:
-            free.put(slot)
+        waiting = collections.deque(todo)
 
-        def work(cell: Cell) -> None:
-            slot = free.get()
+        def next_cell() -> Cell | None:
+            with contextlib.suppress(IndexError):
+                return None if self._stop.is_requested() else waiting.popleft()
+            return None
+
+        def work(launcher: Launcher) -> None:
             try:
-                if not self.launcher.is_stopping():
-                    self._states[cell.name] = self._claim_and_run(cell, slot)
+                while cell := next_cell():
+                    self._states[cell.name] = self._claim_and_run(cell, launcher)
+                launcher.close()  # its devices are free while the other slots finish
             except BaseException:
-                self.launcher.request_stop(signal.SIGTERM)  # the other slots save and leave
+                self._stop.request(signal.SIGTERM)  # the other slots save and leave
                 raise
-            finally:
-                free.put(slot)
 
-        with concurrent.futures.ThreadPoolExecutor(len(slots), "cell") as threads:
-            jobs = [threads.submit(work, cell) for cell in todo]
+        with concurrent.futures.ThreadPoolExecutor(len(launchers), "slot") as threads:
+            jobs = [threads.submit(work, launcher) for launcher in launchers]
             # Python handles a signal only when the main thread wakes.
             while concurrent.futures.wait(jobs, timeout=0.2).not_done:
                 pass
         for job in jobs:
             job.result()
 
-    def _claim_and_run(self, cell: Cell, slot: Slot) -> State:
+    def _claim_and_run(self, cell: Cell, launcher: Launcher) -> State:
         path = self._path / cell.name
         try:
             lease = together(lambda: Lease(path / cells.LEASE) if is_main_process() else None)
@@ -215,7 +212,9 @@ class _Runner:
             if cause := on_main(lambda: self._why_it_cannot_go_on(cell)):
                 # Its ending stays, so that it is finished again under its old plan.
                 return self._failed(cell, cause)
-            return self._run_cell(cell, slot)
+            return self._run_cell(cell, launcher)
+        except _Refused:
+            raise
         except UserError as error:
             cause = str(error)
             on_main(lambda: cells.record_failure(path, self._plans[cell.name], cause))
@@ -238,7 +237,7 @@ class _Runner:
             return str(error)
         return ""
 
-    def _run_cell(self, cell: Cell, slot: Slot) -> State:
+    def _run_cell(self, cell: Cell, launcher: Launcher) -> State:
         """Raises UserError if it fails."""
         path, planned = self._path / cell.name, self._plans[cell.name]
         if on_main(lambda: self._is_finished(cell.name)):  # by another sweep, meanwhile
@@ -247,15 +246,19 @@ class _Runner:
             logger.info("[%s] Another trainer is working on it", cell.name)
             return State.RUNNING
         on_main(lambda: (path / cells.ENDING).unlink(missing_ok=True))
-        for name, arguments in on_main(
-            lambda: stages(cell.config, self._tasks, path, self._recompute)
-        ):
-            logger.info("[%s] Stage: %s", cell.name, name)
-            ending = self.launcher.run(Stage(name, arguments), slot, cell.name, path / "logs")
+        for fields in on_main(lambda: stages(cell.config, self._tasks, path, self._recompute)):
+            stage = Stage(*fields)
+            logger.info("[%s] Stage: %s", cell.name, stage.name)
+            ending = launcher.run(stage, cell.name, path / "logs")
             if ending.stopped:
                 return State.UNFINISHED
+            if ending.mistake and ending.at_start:
+                raise _Refused(ending.failure)
             if ending.failure:
-                raise UserError(f"{name}: {ending.failure}")
+                raise UserError(f"{stage.name}: {ending.failure}")
+            if stage.name == "train" and not on_main(lambda: is_trained(cell.config, path)):
+                logger.info("[%s] Paused before its last step; run the sweep again", cell.name)
+                return State.UNFINISHED
         names = [task.name for task in find_tasks(self._tasks)]
         on_main(lambda: cells.record_success(path, planned, names))
         logger.info("[%s] Finished", cell.name)

@@ -1,4 +1,4 @@
-"""A cell's stages, each the arguments of an ordinary `igsm` command."""
+"""A cell's stages: which it needs, as data for a worker, and what the worker does for each."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -6,10 +6,18 @@ from typing import Any, NamedTuple
 from etils import epath
 from ml_collections import ConfigDict
 
-from igsm.runs.config import KEEP_KEYS, flatten, matters
+from igsm import evaluator
+from igsm.evaluation.monitor import monitor, monitor_rows
+from igsm.runs.config import KEEP_KEYS, as_asked, flatten, matters
+from igsm.runs.hardware import hardware_of
 from igsm.runs.hashes import config_values, fingerprint
+from igsm.runs.mesh import make_mesh
 from igsm.runs.run import Run
-from igsm.tasks import find_tasks
+from igsm.sweep import preflight
+from igsm.sweep.grid import Cell
+from igsm.tasks import BUILT_IN, find_tasks
+from igsm.training.loop import Outcome, train
+from igsm.training.memory import held_between_steps
 from igsm.training.resuming import continuing
 from ml_collections_configs import base
 
@@ -19,7 +27,8 @@ _MEMORY = ("mesh.fit_memory", "mesh.memory_gib")
 
 class Stage(NamedTuple):
     name: str
-    arguments: list[str]
+    arguments: dict[str, Any]  # for `perform`; they must survive JSON
+    user_code: list[str]  # the blocks and tasks of a user's own that it runs
 
 
 def plan(config: ConfigDict, tasks: Sequence[str]) -> str:
@@ -43,33 +52,65 @@ def earlier_checkpoints(config: ConfigDict, tasks: Sequence[str]) -> int:
     return (last_step(config) - 1) // train.keep_every + train.keep_last - 1
 
 
+def is_trained(config: ConfigDict, path: epath.Path) -> bool:
+    return max(Run(path, config).steps(), default=0) >= last_step(config)
+
+
+def own_tasks(tasks: Sequence[str]) -> list[str]:
+    return [task for task in tasks if task not in BUILT_IN]
+
+
+def check_stage(cells: Sequence[Cell], tasks: Sequence[str]) -> Stage:
+    arguments = {"cells": {name: flatten(config) for name, config in cells}, "tasks": list(tasks)}
+    blocks = [config.model.block for _, config in cells if config.model.block]
+    return Stage("check", arguments, blocks + own_tasks(tasks))
+
+
 def stages(
     config: ConfigDict, tasks: Sequence[str], path: epath.Path, recompute: bool = False
 ) -> list[Stage]:
     """Those that may have work left. Each resumes by itself."""
-    workdir, values, defaults = f"--workdir={path}", flatten(config), flatten(base.get_config())
-    changed = {key: value for key, value in values.items() if value != defaults.get(key)}
-    # All of them, since a trained run's config.json keeps the values that it started with.
-    evaluation = {key: value for key, value in values.items() if key.startswith(_EVALUATION)}
-    evaluation |= {key: value for key, value in changed.items() if key in _MEMORY}
-    # The run's block is the one that the user's own config names, or the sweep would be refused.
-    todo, options = [], ["--trust-code"] * bool(config.model.block) + ["--recompute"] * recompute
-    if max(Run(path, config).steps(), default=0) < last_step(config):
-        # To the trainer a flag means that the user asked for it.
+    todo, values, block = [], flatten(config), [config.model.block] * bool(config.model.block)
+    if not is_trained(config, path):
+        # Only this config knows whether the user asked for these values, so it is settled here.
         going_on = continuing(Run(path, config)).config
-        changed |= {key: going_on[key] for key in KEEP_KEYS}
-        todo.append(Stage("train", ["train", workdir, "--config=base", *_flags(changed)]))
+        kept = {key: going_on[key] for key in KEEP_KEYS}
+        todo.append(Stage("train", {"workdir": str(path), "config": values | kept}, block))
+    # All of them, since a trained run's config.json keeps the values that it started with.
+    overrides = {key: x for key, x in values.items() if key.startswith((*_EVALUATION, *_MEMORY))}
+    # The run's block is the one that the user's own config names, or the sweep would be refused.
+    options = {"workdir": str(path), "trust_code": bool(block), "recompute": recompute}
     if earlier_checkpoints(config, tasks):
-        flags = _flags(evaluation | {"eval.decoders": config.eval.decoders[:1]})
-        todo.append(
-            Stage("history", ["eval", workdir, "--tasks=accuracy", "--step=all", *options, *flags])
-        )
-    flags = [f"--tasks={','.join(tasks)}", *options, *_flags(evaluation)]
-    return [*todo, Stage("eval", ["eval", workdir, *flags])]
+        quick = overrides | {"eval.decoders": config.eval.decoders[:1]}
+        todo.append(Stage("history", {**options, "tasks": ["accuracy"], "overrides": quick}, block))
+    # A task's file may keep what it saw of one model, so for each cell it counts as other code.
+    user_code = block + [f"{task} on {path}" for task in own_tasks(tasks)]
+    arguments = {**options, "tasks": list(tasks), "overrides": overrides}
+    return [*todo, Stage("eval", arguments, user_code)]
 
 
-def _flags(values: Mapping[str, Any]) -> list[str]:
-    def text(value: Any) -> str:
-        return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+def perform(name: str, arguments: Mapping[str, Any]) -> Outcome | None:
+    """Does a stage's work, and returns the trainer's outcome. All processes must call it."""
+    if name == "train":
+        return _train(_config(arguments["config"]), arguments["workdir"])
+    if name == "check":
+        configs = {cell: _config(values) for cell, values in arguments["cells"].items()}
+        preflight.check(configs, arguments["tasks"])
+    elif name == "history":
+        list(evaluator.evaluate_each(**arguments))
+    else:
+        evaluator.evaluate(**arguments)
+    return None
 
-    return [f"--config.{key}={text(value)}" for key, value in values.items()]
+
+def _config(values: Mapping[str, Any]) -> ConfigDict:
+    return as_asked(base.get_config(), values)
+
+
+def _train(config: ConfigDict, workdir: str) -> Outcome:
+    mesh, measure = make_mesh(config.mesh.fsdp), None
+    if config.train.eval_every:
+        hardware = hardware_of(config, mesh)
+        rows = monitor_rows(config, hardware, held_between_steps(config, hardware))
+        measure = monitor(config, mesh, rows)
+    return train(config, workdir, measure, mesh)
