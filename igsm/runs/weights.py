@@ -19,8 +19,8 @@ _INIT_STREAM, DROPOUT_STREAM = 0, 1
 
 def model_shapes(config: ConfigDict, mesh: Mesh) -> Transformer:
     """The model with a shape and a sharding in place of each weight. It allocates nothing."""
-    create = functools.partial(_create, model_config(config))
-    return laid_out(jax.eval_shape(create, np.uint32(0)), mesh)
+    shapes, structure = _shapes(model_config(config))
+    return laid_out(structure.unflatten(shapes), mesh)
 
 
 def random_model(config: ConfigDict, mesh: Mesh) -> Transformer:
@@ -33,12 +33,13 @@ def random_model(config: ConfigDict, mesh: Mesh) -> Transformer:
 def with_options(model: Transformer, **options: Any) -> Transformer:
     """The same weights, with other values for fields of `ModelConfig` that shape none of them."""
     config = dataclasses.replace(model.config, **options)
-    return model if config == model.config else _structure(config).unflatten(jax.tree.leaves(model))
+    return model if config == model.config else _shapes(config)[1].unflatten(jax.tree.leaves(model))
 
 
 @functools.cache
-def _structure(config: ModelConfig) -> Any:
-    return jax.tree.structure(jax.eval_shape(functools.partial(_create, config), np.uint32(0)))
+def _shapes(config: ModelConfig) -> tuple[list[jax.ShapeDtypeStruct], Any]:
+    """Flat, so that each caller gets a model of its own."""
+    return jax.tree.flatten(jax.eval_shape(functools.partial(_create, config), np.uint32(0)))
 
 
 def _create(config: ModelConfig, seed: jax.Array) -> Transformer:

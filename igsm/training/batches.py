@@ -10,6 +10,8 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from ml_collections import ConfigDict
 
+from igsm.compilation import cpu_options
+from igsm.data import few
 from igsm.data.rows import Rows, pack_rows
 from igsm.data.source import Source
 from igsm.data.stored import traced_once
@@ -20,6 +22,9 @@ from igsm.runs.settings import ROW_LIMIT, problem_set
 # One call serves several steps. Its number of kernels hardly grows with a device's rows, and an
 # accelerator's time goes on launching them. A CPU is fastest while the arrays fit its cache.
 CPU_ROWS_PER_CALL, ACCELERATOR_ROWS_PER_CALL = 1024, 16_384
+# Unoptimised, a CPU compiles the generator in a quarter of the time, and runs it at a third of the
+# speed. Its arithmetic is in integers, so the rows are the same.
+_MOST_UNOPTIMISED_CALLS = 8
 
 
 def rows_per_call(platform: str, share: int) -> int:
@@ -74,14 +79,21 @@ def _take(rows: Rows, part: jax.Array, size: int, mesh: Mesh) -> Rows:
 
 
 @functools.cache
-def _generator(structure: Any, shapes: tuple, context: int, mesh: Mesh, questions: int) -> Any:
+def _generator(
+    structure: Any, shapes: tuple, context: int, mesh: Mesh, questions: int, optimised: bool
+) -> Any:
     """Jitted, from a source and indices of these shapes to rows."""
-    if mesh.size > 1 or mesh.devices.flat[0].platform != jax.default_backend():
-        return jax.jit(lambda source, rows: generate_rows(source, rows, context, mesh, questions))
-    arguments = structure.unflatten(shapes)
-    table = vocabulary(arguments[0].style.world).table
-    pack = functools.partial(pack_rows, context=context, questions=questions)
-    return traced_once(pack, arguments, context, questions, table)
+    platform = mesh.devices.flat[0].platform
+    if mesh.size > 1 or platform != jax.default_backend():
+        generate = functools.partial(generate_rows, context=context, mesh=mesh, questions=questions)
+    else:
+        arguments = structure.unflatten(shapes)
+        table = vocabulary(arguments[0].style.world).table
+        pack = functools.partial(pack_rows, context=context, questions=questions)
+        generate = traced_once(pack, arguments, context, questions, table)
+    options = {} if optimised else cpu_options(platform, few._HASTY)
+    known = {name: value for name, value in options.items() if few._is_known(name, value)}
+    return jax.jit(generate, compiler_options=known)
 
 
 class Batches:
@@ -100,7 +112,8 @@ class Batches:
         shapes = jax.eval_shape(lambda *given: given, self._source, indices)
         leaves, structure = jax.tree.flatten(shapes)
         layout = (config.data.context, mesh, config.data.questions)
-        self._generate = _generator(structure, tuple(leaves), *layout)
+        optimised = config.train.steps > _MOST_UNOPTIMISED_CALLS * self.steps_per_call
+        self._generate = _generator(structure, tuple(leaves), *layout, optimised)
 
     def trace(self) -> jax.stages.Traced:
         """The generator's program. Compiling it ahead spares the first batch the wait."""
