@@ -39,6 +39,7 @@ def _listen(channel: Connection, stages: queue.SimpleQueue) -> None:
 def _serve(channel: Connection, stages: queue.SimpleQueue, cluster: dict[str, Any]) -> int:
     from igsm.cli.train import exit_status
     from igsm.runs import runtime
+    from igsm.runs.mesh import make_mesh
     from igsm.sweep import leaks
     from igsm.sweep.stages import perform
 
@@ -48,6 +49,7 @@ def _serve(channel: Connection, stages: queue.SimpleQueue, cluster: dict[str, An
 
     gc.freeze()  # the modules are here to stay, so no collection need walk them
     with runtime.started(runtime.Cluster(**cluster)):
+        make_mesh()  # claims the devices, so that no cell is blamed if they are unusable
         start = leaks.usage()
         answer("")
         for stage in iter(stages.get, None):

@@ -27,7 +27,7 @@ from igsm.runs.results import read_lines
 from igsm.runs.run import Run
 from igsm.studies import load_study, run_study
 from igsm.studies.directory import Study
-from igsm.sweep import children, load_sweep, run_sweep, status
+from igsm.sweep import load_sweep, run_sweep, status, workers
 from igsm.sweep.stages import plan
 from igsm.training.loop import Outcome, train
 from ml_collections_configs import base
@@ -171,7 +171,7 @@ def assert_same_figures(ours, theirs):
 
 
 def test_a_sweep_is_finished_and_reports(stored, monkeypatch):
-    monkeypatch.setattr(children, "PROGRAM", ("false",))  # any stage would fail
+    monkeypatch.setattr(workers, "PROGRAM", ("false",))  # any stage would fail
     summary = run_sweep(load_sweep("depth_width:smoke"), stored / "sweep")
     assert list(summary.states.values()) == ["finished"] * 4
     assert [cell.state for cell in status(stored / "sweep")] == ["finished"] * 4

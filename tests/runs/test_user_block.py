@@ -73,9 +73,8 @@ def test_a_stage_gets_the_block_and_needs_no_file(tmp_path):
     config = with_block(tmp_path)
     (tmp_path / "mine.py").unlink()
     train, evaluation = stages(config, ["accuracy"], resolve(tmp_path / "cell"))
-    given = dict(x.removeprefix("--config.").split("=", 1) for x in train.arguments[3:])
-    assert model_config(load_config("base", given)) == model_config(config)
-    assert "--trust-code" in evaluation.arguments
+    assert model_config(load_config("base", train.arguments["config"])) == model_config(config)
+    assert evaluation.arguments["trust_code"]
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
-"""Stands in for `igsm` as a sweep's child: it leaves the same files, and imports no JAX.
+"""Stands in for a sweep's worker: it leaves the same files, and imports no JAX.
 
-A file `CELL.COMMAND` in the control folder says how that stage goes wrong, once.
+A file `CELL.STAGE` in the control folder says how that stage goes wrong, a word for each attempt.
+The file `start` does so for the worker's start.
 """
 
 import json
@@ -8,12 +9,11 @@ import os
 import signal
 import sys
 import time
+from multiprocessing.connection import Connection
 from pathlib import Path
 
-control, versions, command = Path(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3]
-flags = dict(word[2:].partition("=")[::2] for word in sys.argv[4:])
-config = {key.removeprefix("config."): flags[key] for key in flags if key.startswith("config.")}
-run = Path(flags.get("workdir", "all"))
+control, versions = Path(sys.argv[1]), json.loads(sys.argv[2])
+channel = Connection(int(sys.argv[3]))
 
 
 def write(path, value):
@@ -29,39 +29,62 @@ def wait_for(condition):
     sys.exit("waited in vain")
 
 
-call = {"cell": run.name, "command": command, "flags": flags, "pid": os.getpid()}
-call["gpus"] = os.environ.get("CUDA_VISIBLE_DEVICES")
-call["share"] = float(os.environ["IGSM_HOST_SHARE"])
-with (control / "calls").open("a") as calls:
-    calls.write(json.dumps(call) + "\n")
-if command == "train":
-    write(run / "config.json", {"versions": versions, **config})
+def obey(order):
+    action, *later = order.read_text().split() if order.exists() else [""]
+    order.write_text(" ".join(later)) if later else order.unlink(missing_ok=True)
+    if action == "mistake":
+        print("some progress\nigsm: a mistake\nnoise at exit", file=sys.stderr)
+        sys.exit(2)
+    if action == "exit":
+        sys.exit(0)
+    if action == "killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if action == "terminated":
+        os.kill(os.getpid(), signal.SIGTERM)
+    if action in ("SIGTERM", "SIGINT"):  # to the sweep, which must pass it on
+        number = signal.Signals[action]
+        signal.signal(number, lambda *_: sys.exit(75 if number == signal.SIGTERM else 130))
+        os.kill(os.getppid(), number)
+        wait_for(lambda: False)
+    if action == "meet":
+        order.with_suffix(".here").touch()
+        wait_for(lambda: len(list(control.glob("*.here"))) == 2)
+    return action
 
-order = control / f"{run.name}.{command}"
-action = order.read_text() if order.exists() else ""
-order.unlink(missing_ok=True)
-if action == "mistake":
-    print("some progress\nigsm: a mistake\nnoise at exit", file=sys.stderr)
-    sys.exit(2)
-if action == "killed":
-    os.kill(os.getpid(), signal.SIGKILL)
-if action == "terminated":
-    os.kill(os.getpid(), signal.SIGTERM)
-if action in ("SIGTERM", "SIGINT"):  # to the sweep, which must pass it on
-    signal.signal(signal.Signals[action], lambda n, _: sys.exit(75 if n == signal.SIGTERM else 130))
-    os.kill(os.getppid(), signal.Signals[action])
-    wait_for(lambda: False)
-if action == "meet":
-    (control / f"{run.name}.here").touch()
-    wait_for(lambda: len(list(control.glob("*.here"))) == 2)
-    write(run / "cores.json", sorted(os.sched_getaffinity(0)))
 
-if command == "train":
-    info = {"id": str(os.getpid()), "step": 20, "config": config, "checksums": {}}
-    write(run / "checkpoints/20/info/metadata", info)
-    write(run / "metrics.jsonl", {"step": 20})
-if command == "eval":
-    identity = json.loads((run / "checkpoints/20/info/metadata").read_text())["id"]
-    for task in flags["tasks"].split(","):
-        line = {"checkpoint": identity, "settings": config["eval.problems"]}
-        write(run / f"eval/20/{task}.jsonl", line)
+def perform(name, arguments):
+    run = Path(arguments.get("workdir", "all"))
+    config = arguments.get("config") or arguments.get("overrides")
+    call = {**arguments, "cell": run.name, "stage": name, "config": config, "pid": os.getpid()}
+    call["environment"] = dict(os.environ)
+    call["cores"] = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    with (control / "calls").open("ab", buffering=0) as calls:
+        calls.write(json.dumps(call).encode() + b"\n")
+    if name == "train":
+        write(run / "config.json", {"versions": versions, **config})
+    print(f"working on {name} of {run.name}", file=sys.stderr, flush=True)
+    action = obey(control / f"{run.name}.{name}")
+    if name == "train":
+        step = 10 if action == "pause" else config["train.steps"]
+        info = {"id": str(os.getpid()), "step": step, "config": config, "checksums": {}}
+        write(run / f"checkpoints/{step}/info/metadata", info)
+        write(run / "metrics.jsonl", {"step": step})
+    if name == "eval":
+        step = max(int(path.name) for path in (run / "checkpoints").iterdir())
+        identity = json.loads((run / f"checkpoints/{step}/info/metadata").read_text())["id"]
+        for task in arguments["tasks"]:
+            line = {"checkpoint": identity, "settings": config["eval.problems"]}
+            write(run / f"eval/{step}/{task}.jsonl", line)
+    return action
+
+
+def answer(action):
+    channel.send_bytes(json.dumps({"leak": "grown in threads" * (action == "leak")}).encode())
+    if action == "die-idle":
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+channel.recv_bytes()
+answer(obey(control / "start"))
+while stage := json.loads(channel.recv_bytes()):
+    answer(perform(**stage))

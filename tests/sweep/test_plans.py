@@ -1,29 +1,27 @@
-"""Grids, shapes, costs, and the flags that carry a config to a child."""
+"""Grids, shapes, costs, and the stages that carry a config to a worker."""
 
 import csv
 import fnmatch
 import importlib.resources
+import json
 import re
 
 import jax
 import pytest
 
-from igsm.cli import flags
-from igsm.cli.main import Parser, main
+from igsm.cli.main import main
 from igsm.errors import UserError
 from igsm.report.models import SHAPE_KEYS
-from igsm.runs.config import differences, load_config
+from igsm.runs.config import KEEP_KEYS, differences, load_config, was_asked_for
 from igsm.runs.files import resolve
 from igsm.runs.hardware import named_hardware
 from igsm.runs.mesh import make_mesh
-from igsm.runs.runtime import Cluster
 from igsm.runs.settings import model_config
 from igsm.runs.weights import model_shapes
-from igsm.sweep import Cell, Sweep, load_sweep, matched_shape, preflight
+from igsm.sweep import Cell, Sweep, load_sweep, matched_shape
 from igsm.sweep.cost import cost
 from igsm.sweep.grid import validate
-from igsm.sweep.peers import cluster_flags
-from igsm.sweep.stages import stages
+from igsm.sweep.stages import check_stage, perform, stages
 
 
 def test_the_paper_sweep_is_figure_9_with_two_seeds():
@@ -83,26 +81,20 @@ def test_a_name_must_be_a_folder_of_its_own(names):
         validate(Sweep(cells))
 
 
-def test_a_child_reads_the_very_config_and_cluster(tmp_path):
+def test_a_worker_trains_the_very_config(tmp_path, monkeypatch):
     odd = {"train.init_from": "a b,$(c)='d'", "train.learning_rate": 1 / 3, "probe.layers": (1, 2)}
     config = load_config("smoke", odd | {"data.reask": True, "eval.splits": ("train", "test")})
-    cluster = Cluster(coordinator="localhost:1", num_processes=2, process_id=0, simulate_devices=2)
     train, _ = stages(config, ["accuracy"], resolve(tmp_path))
-    parser = Parser("train")
-    parser.add_argument("--config"), parser.add_argument("--workdir")
-    flags.add_cluster_flags(parser)
-    args, overrides = flags.parse_with_overrides(
-        parser, train.arguments[1:] + cluster_flags(cluster)
-    )
-    assert load_config(args.config, overrides).to_dict() == config.to_dict()
-    assert flags.cluster(args) == cluster
+    monkeypatch.setattr("igsm.sweep.stages.train", lambda config, *_: config)
+    received = perform("train", json.loads(json.dumps(train.arguments)))
+    assert received.to_dict() == config.to_dict()
+    assert all(was_asked_for(received, key) for key in KEEP_KEYS)  # the parent has settled them
 
 
-def test_the_check_on_the_devices_names_the_cell(tmp_path):
-    cells = [Cell("odd", load_config("smoke", {"train.batch_size": 6}))]
-    preflight.stage(cells, ["accuracy"], tmp_path / "cells.json")
+def test_the_check_on_the_devices_names_the_cell():
+    stage = check_stage([Cell("odd", load_config("smoke", {"train.batch_size": 6}))], ["accuracy"])
     with pytest.raises(UserError, match=r"cell odd: train.batch_size=6 does not divide among 4"):
-        preflight.check(tmp_path / "cells.json")
+        perform(stage.name, stage.arguments)
 
 
 def test_costs_agree_with_the_rules_of_thumb():

@@ -53,7 +53,7 @@ def launch(workdir, stop_when=None):
 
 @contextlib.contextmanager
 def held_by_another_sweep(workdir, cells):
-    """Each stage takes seconds to start, so the pod is left only the cells that it must run."""
+    """The pod is left only the cells that it must run."""
     with contextlib.ExitStack() as stack:
         for name in cells:
             stack.callback(Lease(resolve(workdir / name / "sweep-lease.json")).release)
@@ -68,7 +68,7 @@ def test_a_pod_survives_a_preemption_and_a_failing_cell(tmp_path, monkeypatch):
     failing, run = workdir / CELLS[0], workdir / CELLS[1]
 
     def is_evaluating():
-        return (run / "logs/1.log").exists() and "igsm eval" in (run / "logs/1.log").read_text()
+        return (run / "logs/1.log").exists() and "Stage: eval" in (run / "logs/1.log").read_text()
 
     with held_by_another_sweep(workdir, CELLS[:1]):
         statuses, logs = launch(workdir, stop_when=is_evaluating)

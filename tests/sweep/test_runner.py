@@ -1,4 +1,4 @@
-"""Scheduling, failure and resuming, with a stand-in for each stage."""
+"""Scheduling, failure and resuming, with a stand-in for the worker."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from igsm.cli.main import main
@@ -14,7 +15,8 @@ from igsm.runs.config import load_config
 from igsm.runs.files import resolve
 from igsm.runs.lease import Lease
 from igsm.runs.run import VERSIONS
-from igsm.sweep import Slot, Sweep, axis, children, grid, run_sweep, status
+from igsm.sweep import Slot, Sweep, axis, grid, run_sweep, status, workers
+from tests.support import ROOT
 
 CELLS = ["2-layers_seed=0", "2-layers_seed=1", "1-layers_seed=0", "1-layers_seed=1"]
 
@@ -41,7 +43,15 @@ class Bench:
         return calls
 
     def stages(self):
-        return [f"{call['cell']}.{call['command']}" for call in self.calls()]
+        return [f"{call['cell']}.{call['stage']}" for call in self.calls()]
+
+    def workers(self):
+        """The stages since it was last asked, by the process that took them."""
+        taken = {}
+        for call in self.calls():
+            taken.setdefault(call["pid"], []).append(f"{call['cell']}.{call['stage']}")
+        assert not any(map(psutil.pid_exists, taken))
+        return [" ".join(stages).replace("seed=", "") for stages in taken.values()]
 
     def states(self):
         return [cell.state for cell in status(self.workdir)]
@@ -51,19 +61,89 @@ class Bench:
 def bench(tmp_path, monkeypatch):
     script = Path(__file__).with_name("stand_in.py")
     program = (sys.executable, "-S", str(script), str(tmp_path), json.dumps(VERSIONS))
-    monkeypatch.setattr(children, "PROGRAM", program)
-    monkeypatch.setattr(children, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(workers, "PROGRAM", program)
     return Bench(tmp_path)
 
 
-def test_each_stage_is_a_new_process_and_only_new_cells_run_again(bench):
-    bench.run(seeds=(1,))
-    calls = bench.calls()
-    assert [call["command"] for call in calls] == ["sweep", "train", "eval"]
-    assert len({call["pid"] for call in calls} - {os.getpid()}) == 3
+def test_one_worker_takes_every_stage_and_logs_each_in_its_cell(bench):
+    bench.run(seeds=(0, 1))
+    assert bench.workers() == ["all.check 0.train 0.eval 1.train 1.eval"]
+    log = (bench.workdir / "seed=1/logs/0.log").read_text().splitlines()
+    assert [line.partition(",")[0] for line in log] == [
+        "Stage: train",
+        "working on train of seed=1",
+        "Stage: eval",
+        "working on eval of seed=1",
+    ]
 
+
+@pytest.mark.parametrize(
+    ("action", "first", "second", "state"),
+    [
+        ("leak", "", "0.eval 1.train 1.eval", "finished"),
+        ("die-idle", "", "0.eval 1.train 1.eval", "finished"),
+        ("mistake", "", "1.train 1.eval", "failed"),
+        ("killed", "", "0.train 0.eval 1.train 1.eval", "finished"),
+        ("killed killed", "0.train", "1.train 1.eval", "failed"),
+        ("exit exit", "0.train", "1.train 1.eval", "failed"),
+    ],
+)
+def test_a_worker_is_replaced_and_only_a_new_ones_crash_counts(bench, action, first, second, state):
+    bench.order("seed=0.train", action)
+    assert bench.run(seeds=(0, 1)).states == {"seed=0": state, "seed=1": "finished"}
+    assert bench.workers() == ["all.check 0.train", *filter(None, (first, second))]
+
+
+def test_a_users_task_shares_its_process_with_nothing_after_it(bench):
+    file = bench.control / "mine.py"
+    file.write_text("from igsm.tasks import Task\nTASK = Task.per_set('mine', print)")
+    cells = grid({"": load_config("smoke")}, axis("seed", (0, 1)))
+    run_sweep(Sweep(cells, [f"{file}:TASK"]), bench.workdir)
+    assert bench.workers() == ["all.check", "0.train 0.eval", "1.train 1.eval"]
+    run_sweep(Sweep(cells, [f"{file}:TASK"]), bench.workdir, recompute=True)
+    assert bench.workers() == ["0.eval", "1.eval"]
+
+
+def test_a_users_block_shares_its_process_only_with_cells_that_have_it(bench, monkeypatch):
+    monkeypatch.setattr("igsm.runs.user_block.restored", lambda config, *_: config)
+    block = {"model.block": f"{ROOT}/examples/gated_block.py:GatedBlock"}
+    cells = grid({"": load_config("smoke")}, {"a": {}, "b": block}, axis("seed", (0, 1)))
+    run_sweep(Sweep([cells[n] for n in (0, 2, 3, 1)]), bench.workdir)
+    assert bench.workers() == [
+        "all.check",
+        "a_0.train a_0.eval b_0.train b_0.eval b_1.train b_1.eval",
+        "a_1.train a_1.eval",
+    ]
+
+
+def test_a_config_of_any_size_reaches_the_worker(bench):
+    bench.run(overrides={"code.tokenizer": (text := "é" * 3_000_000)})
+    assert bench.calls()[1]["config"]["code.tokenizer"] == text
+
+
+def test_a_cell_that_pauses_is_left_unfinished_while_the_others_go_on(bench):
+    bench.order(f"{CELLS[0]}.train", "pause")
+    assert bench.command() == 75
+    assert bench.states() == ["unfinished", *["finished"] * 3]
+    assert f"{CELLS[0]}.eval" not in bench.stages()
+    assert bench.command() == 0
+    assert bench.stages() == [f"{CELLS[0]}.train", f"{CELLS[0]}.eval"]
+
+
+def test_a_worker_that_refuses_the_host_ends_the_sweep_and_fails_no_cell(bench, capsys):
+    bench.order(f"{CELLS[0]}.train", "terminated")
+    assert bench.command() == 75  # the cells are checked now
+    bench.order("start", "mistake")
+    assert bench.command() == 2
+    assert capsys.readouterr().err.endswith("igsm: a mistake\n")
+    assert bench.states() == ["unfinished", *["waiting"] * 3]
+
+
+def test_only_new_cells_run_again(bench):
+    bench.run(seeds=(1,))
+    bench.calls()
     assert bench.run(seeds=(0, 1)).states == {"seed=0": "finished", "seed=1": "finished"}
-    assert bench.stages() == ["all.sweep", "seed=0.train", "seed=0.eval"]
+    assert bench.stages() == ["all.check", "seed=0.train", "seed=0.eval"]
     shutil.rmtree(bench.workdir / "seed=0" / "checkpoints")  # to save space
     bench.run(seeds=(0, 1), overrides={"train.log_every": 7})
     assert bench.stages() == []
@@ -74,7 +154,7 @@ def test_other_or_lost_results_are_evaluated_again_without_training(bench):
     bench.calls()
     bench.run(overrides={"eval.problems": 32})
     check, evaluation = bench.calls()
-    assert (check["command"], evaluation["flags"]["config.eval.problems"]) == ("sweep", "32")
+    assert (check["stage"], evaluation["config"]["eval.problems"]) == ("check", 32)
 
     (bench.workdir / "seed=0/eval/20/layers.jsonl").unlink()
     assert bench.states() == ["unfinished"]
@@ -92,27 +172,28 @@ def test_a_cell_with_no_weights_is_never_trained_again(bench):
 
 
 def test_a_cell_goes_on_keeping_what_it_kept_unless_asked(bench):
-    def flags(*given):
-        bench.command("--index=0", "--config.train.steps=30", *given)
-        (bench.workdir / CELLS[0] / "ending.json").unlink()
-        (own,) = (call["flags"] for call in bench.calls() if call["command"] == "train")
-        return own["config.train.keep_last"], own["config.train.keep_every"]
+    def kept(*given):
+        bench.order(f"{CELLS[0]}.train", "pause")
+        bench.command("--index=0", *given)
+        own = bench.calls()[-1]["config"]
+        return own["train.keep_last"], own["train.keep_every"]
 
-    assert flags("--config.train.keep_last=5", "--config.train.keep_every=4") == ("5", "4")
-    assert flags() == ("5", "4")
-    assert flags("--config.train.keep_last=2") == ("2", "4")
+    assert kept("--config.train.keep_last=5", "--config.train.keep_every=4") == (5, 4)
+    assert kept() == (5, 4)
+    assert kept("--config.train.keep_last=2") == (2, 4)
 
 
 def test_kept_checkpoints_are_graded_with_one_decoder(bench):
     bench.run(overrides={"train.keep_every": 5, "eval.decoders": "greedy,beam"})
-    history, final = (call["flags"] for call in bench.calls()[2:])
-    assert (history["step"], history["tasks"]) == ("all", "accuracy")
-    assert [each["config.eval.decoders"] for each in (history, final)] == ["greedy", "greedy,beam"]
+    history, final = bench.calls()[2:]
+    assert (history["stage"], history["tasks"]) == ("history", ["accuracy"])
+    decoders = [each["config"]["eval.decoders"] for each in (history, final)]
+    assert decoders == [["greedy"], ["greedy", "beam"]]
 
 
 def test_failed_cells_are_reported_while_the_others_go_on(bench, capsys):
     bench.order(f"{CELLS[0]}.train", "mistake")
-    bench.order(f"{CELLS[2]}.eval", "killed")
+    bench.order(f"{CELLS[2]}.eval", "killed killed")
     assert bench.command() == 1
     assert f"cell {CELLS[0]} failed: train: a mistake\n" in capsys.readouterr().err
     assert bench.states() == ["failed", "finished", "failed", "finished"]
@@ -155,7 +236,7 @@ def test_an_index_or_a_glob_selects_cells(bench, flags, chosen):
 
 def test_the_memory_keys_reach_every_stage(bench):
     bench.run(overrides={"mesh.memory_gib": 3})
-    assert [call["flags"]["config.mesh.memory_gib"] for call in bench.calls()[1:]] == ["3.0"] * 2
+    assert [call["config"]["mesh.memory_gib"] for call in bench.calls()[1:]] == [3, 3]
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
@@ -167,12 +248,29 @@ def test_cells_run_side_by_side_on_their_own_devices_and_cores(bench):
     summary = bench.run(seeds=(0, 1, 2), slots=list(slots.values()))
     assert list(summary.states.values()) == ["finished"] * 3
     calls = bench.calls()
-    assert {call["share"] for call in calls} == {0.5}
-    gpus = {call["cell"]: call["gpus"] for call in calls}
-    assert {gpus["seed=0"], gpus["seed=1"]} == set(slots)
-    for cell in ("seed=0", "seed=1"):
-        used = json.loads((bench.workdir / cell / "cores.json").read_text())
-        assert tuple(used) == slots[gpus[cell]].cores
+    assert {call["environment"]["IGSM_HOST_SHARE"] for call in calls} == {"0.5"}
+    used = {(x["pid"], x["environment"]["CUDA_VISIBLE_DEVICES"], *x["cores"]) for x in calls}
+    assert sorted(each[1:] for each in used) == [("0,1", cores[0]), ("2,3", cores[-1])]
+
+
+def test_cells_run_side_by_side_on_their_own_chips(bench):
+    for name in CELLS[:2]:
+        bench.order(f"{name}.train", "meet")
+    assert bench.command("--chips", "0", "2-3") == 0
+    names = ("VISIBLE_CHIPS", "CHIPS_PER_PROCESS_BOUNDS", "PROCESS_BOUNDS", "PROCESS_PORT")
+    calls = bench.calls()
+    used = {tuple(call["environment"][f"TPU_{name}"] for name in names) for call in calls}
+    assert used == {("0", "1,1,1", "1,1,1", "8476"), ("2,3", "1,2,1", "1,1,1", "8478")}
+    assert [call["stage"] for call in calls].count("check") == 2  # one for each size
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+def test_cores_alone_ask_for_the_cpu(bench, monkeypatch):
+    monkeypatch.delenv("JAX_PLATFORMS")
+    core = min(os.sched_getaffinity(0))
+    for seed, slot in enumerate((Slot(cores=(core,)), Slot(cores=(core,), chips=(0,)), Slot())):
+        bench.run(seeds=(seed,), slots=[slot])
+        assert bench.calls()[0]["environment"].get("JAX_PLATFORMS") == (None if seed else "cpu")
 
 
 @pytest.mark.parametrize("file", ["sweep-lease.json", "lease.json"])
@@ -187,10 +285,10 @@ def test_a_cell_that_another_process_holds_is_left_to_it(bench, file):
 
 
 def test_nothing_trains_if_the_check_on_the_devices_fails(bench):
-    bench.order("all.sweep", "mistake")
+    bench.order("all.check", "mistake")
     with pytest.raises(UserError, match=r"^a mistake$"):
         bench.run()
-    assert bench.stages() == ["all.sweep"] and not bench.workdir.exists()
+    assert bench.stages() == ["all.check"] and not bench.workdir.exists()
 
 
 def test_a_changed_cell_is_refused_before_any_starts(bench):
@@ -219,6 +317,10 @@ def test_a_changed_cell_is_refused_before_any_starts(bench):
         ("--config=smoke", "must return a Sweep"),
         ("--config=depth_width", "depth_width:paper"),
         ("--gpus 0 0,1", "named twice"),
+        ("--chips 0-1 1", "named twice"),
+        ("--chips 0-2", "1, 2, 4 or 8 chips"),
+        ("--chips 0 --gpus 1", "not allowed with"),
+        ("--chips 0 --coordinator=localhost:1 --num-processes=2 --process-id=0", "one host"),
         ("--cores 3-1", "--cores"),
         ("--cores 60000", "--cores|no core 60000"),
         ("--dry-run --rate=0", "--rate"),
@@ -237,4 +339,4 @@ def test_recompute_evaluates_again_and_never_trains_again(bench):
     shutil.rmtree(bench.workdir / "seed=0/checkpoints")
     assert set(bench.run(seeds=(0, 1), recompute=True).states.values()) == {"finished"}
     (call,) = bench.calls()
-    assert (call["cell"], call["command"], "recompute" in call["flags"]) == ("seed=1", "eval", True)
+    assert (call["cell"], call["stage"], call["recompute"]) == ("seed=1", "eval", True)

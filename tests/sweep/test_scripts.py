@@ -24,7 +24,12 @@ def run(folder, script, arguments, programs, **environment):
 
 @pytest.mark.parametrize(
     ("ending", "status", "after"),
-    [("exit 1", 1, []), ("exit 75", 75, ["requeue 40_7"]), ("kill $PPID; exit 75", 75, [])],
+    [
+        ("exit 1", 1, []),
+        ("exit 2", 2, []),
+        ("exit 75", 75, ["requeue 40_7"]),
+        ("kill $PPID; exit 75", 75, []),
+    ],
 )
 def test_a_slurm_job_runs_its_cell_and_requeues_only_at_its_time_limit(
     tmp_path, ending, status, after
