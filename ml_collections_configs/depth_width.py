@@ -33,7 +33,16 @@ MAIN_PAIR = ("8-layers", "2-layers-double")
 # The winners of `planning_rates`.
 PLANNING_RATES = {"8-layers": 0.01, "2-layers-double": 0.01, "4-layers": 0.01, "2-layers": 0.01}
 RATES = axis("train.learning_rate", (0.005, 0.01, 0.02))
-_CORE_RATE = 1.5e10  # FLOP/s
+_SMALL_MODEL_RATE = 5e13  # FLOP/s: models this small keep an H100 far from its peak
+# One core's FLOP/s, from the times in docs/results.md.
+_CORE_RATE, _PLANNING_CORE_RATE = 1.5e10, 4e10
+
+
+def _for_cpus(cells: list[Cell], *tasks: str) -> Sweep:
+    is_planning = cells[0].config.data.tokens == "plan"
+    return Sweep(
+        cells, tasks, _SMALL_MODEL_RATE, _PLANNING_CORE_RATE if is_planning else _CORE_RATE
+    )
 
 
 def paper() -> Sweep:
@@ -75,8 +84,7 @@ def gpu() -> Sweep:
         f"{layers}-layers-{millions}M": matched_shape(millions * 1_000_000, layers)
         for layers, millions in sizes
     }
-    # Models this small keep an H100 far from its peak.
-    return Sweep(grid({"": config}, shapes, axis("seed", (0, 1))), rate=5e13)
+    return Sweep(grid({"": config}, shapes, axis("seed", (0, 1))), rate=_SMALL_MODEL_RATE)
 
 
 def _cpu_config() -> ConfigDict:
@@ -84,9 +92,7 @@ def _cpu_config() -> ConfigDict:
     config.data.update(max_op=6, max_ip=6, uniform_op=True, modulus=5, tokens="direct")
     config.data.update(hierarchies=1, category_size=4, ordered_letters=True, ordered_names=True)
     config.data.update(context=80, separate_problems=True, loss_on="solution")
-    config.model.update(
-        head_dim=16, init_std=0.06, embedding_std=0.16, dtype="float32", unroll=True
-    )
+    config.model.update(head_dim=16, init_std=0.06, embedding_std=0.16, dtype="float32")
     config.train.update(steps=4_000, batch_size=12, warmup_steps=50, weight_decay=0.01)
     config.train.update(optimizer="muon", learning_rate=CPU_RATE, adam_learning_rate=0.005)
     config.train.update(log_every=50, keep_last=1)
@@ -106,7 +112,7 @@ def cpu() -> Sweep:
     """As `gpu`, in a world that two CPU cores can learn. docs/results.md has its results."""
     cells = grid({"": _cpu_config()}, _shapes(CPU_SHAPES), axis("seed", (0, 1, 2)))
     cells.sort(key=lambda cell: cell.config.seed)  # so that a part of it is a fair comparison
-    return Sweep(cells, tasks=("accuracy", "planning"), rate=_CORE_RATE)
+    return _for_cpus(cells, "accuracy", "planning")
 
 
 def cpu_rates() -> Sweep:
@@ -115,7 +121,7 @@ def cpu_rates() -> Sweep:
     config.seed = 100
     config.train.update(steps=700, log_every=1)
     config.eval.update(ops=(), splits=("train",), problems=64)
-    return Sweep(grid({"": config}, _shapes(CPU_SHAPES), RATES), ("accuracy",), _CORE_RATE)
+    return _for_cpus(grid({"": config}, _shapes(CPU_SHAPES), RATES), "accuracy")
 
 
 def _planning_shapes() -> dict[str, dict[str, float]]:
@@ -134,7 +140,7 @@ def planning() -> Sweep:
     config = load_config("planning")
     others = {name: keys for name, keys in _planning_shapes().items() if name not in MAIN_PAIR}
     cells = _main_pair(config, seeds=5) + grid({"": config}, others, axis("seed", range(3)))
-    return Sweep(cells, ("accuracy", "layers", "rewiring"), _CORE_RATE)
+    return _for_cpus(cells, "accuracy", "layers", "rewiring")
 
 
 def planning_beyond() -> Sweep:
@@ -151,7 +157,7 @@ def planning_beyond() -> Sweep:
         "2-layers-double-slower": shallow | {"train.learning_rate": 0.005},
         "2-layers-double-faster": shallow | {"train.learning_rate": 0.02},
     }
-    return Sweep(grid({"": config}, changes), ("accuracy", "layers"), _CORE_RATE)
+    return _for_cpus(grid({"": config}, changes), "accuracy", "layers")
 
 
 def _first_design() -> ConfigDict:
@@ -165,7 +171,7 @@ def _first_design() -> ConfigDict:
 def planning_first() -> Sweep:
     """The main comparison with fewer distractors and half the tokens, where it falls short."""
     cells = _main_pair(_first_design(), seeds=3)
-    return Sweep(cells, ("accuracy", "layers", "rewiring"), _CORE_RATE)
+    return _for_cpus(cells, "accuracy", "layers", "rewiring")
 
 
 def _short_planning() -> ConfigDict:
@@ -188,20 +194,20 @@ def planning_trials() -> Sweep:
         "biases": {"model.biases": "all"},
         "tied-table": papers_embedding,
     }
-    return Sweep(grid({"": _short_planning()}, {"": pilot}, changes), ("accuracy",), _CORE_RATE)
+    return _for_cpus(grid({"": _short_planning()}, {"": pilot}, changes), "accuracy")
 
 
 def planning_rates() -> Sweep:
     """The lowest mean loss over the last 200 steps wins."""
     cells = grid({"": _short_planning()}, _shapes(PLANNING_SHAPES), RATES)
-    return Sweep(cells, ("accuracy",), _CORE_RATE)
+    return _for_cpus(cells, "accuracy")
 
 
 def smoke() -> Sweep:
     """For tests: the smoke preset's model and a shallower one of its size, with two seeds."""
     config = load_config("smoke", {"probe.layer_method": "linear"})
     shapes = {f"{n}-layers": matched_shape(25_500, n, head_dim=16) for n in (2, 1)}
-    return Sweep(grid({"": config}, shapes, axis("seed", (0, 1))))
+    return _for_cpus(grid({"": config}, shapes, axis("seed", (0, 1))), "accuracy", "layers")
 
 
 def get_config(name: str = "") -> Sweep:

@@ -7,23 +7,31 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
-from igsm.data import ProblemSet
+from igsm.data import ProblemSet, World
+from igsm.data.text.sentences import longest_problem
 from igsm.evaluation.memory import cache_bytes, rows_to_decode
 from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import plain_set
 from igsm.probing.definitions import Probe
 from igsm.probing.memory import problems_per_batch
 from igsm.probing.streams import steps_per_lesson
+from igsm.runs.config import flatten
 from igsm.runs.hardware import Hardware
+from igsm.runs.hashes import fingerprint
 from igsm.runs.settings import depth_of, model_config, training_flops
-from igsm.sweep.stages import earlier_checkpoints, last_step
+from igsm.sweep.stages import earlier_checkpoints, last_step, own_tasks
 from igsm.tasks import find_tasks
 from igsm.tasks.accuracy import decoders, sets
 from igsm.tasks.task import Workload
 from igsm.training.memory import splits_that_fit
 
 SHARE_OF_BANDWIDTH = 0.6
-START_SECONDS = 30  # to start and compile, for each stage
+CORE_BANDWIDTH = 1e10  # bytes a second
+WORKER_SECONDS = 45  # to import, and to compile the generator
+COMPILE_SECONDS = 30  # for a config's step, decoders and probes, which its seeds share
+CELL_SECONDS = 5  # to trace, save, load and plot
+# An accelerator takes about this long to launch a step's kernels, however little each has to do.
+_LEAST_STEP_SECONDS = 0.002
 _LESSON_SECONDS = 0.3  # to draw and sort a chunk of a V-probe's problems, while the devices wait
 # A probe's attention is not fused, so each of its weights is written and read several times over.
 _BYTES_PER_ATTENTION_WEIGHT = 20  # in one pass, forward or backward
@@ -52,7 +60,7 @@ class Cost(NamedTuple):
     training_flops: float
     decoding: _Work
     probing: _Work
-    starts: int
+    steps: int  # of training
 
     @property
     def flops(self) -> float:
@@ -62,10 +70,9 @@ class Cost(NamedTuple):
         """Device-hours. Decoding mostly waits for memory, since each token reads the cache."""
         decoding, probing = self.decoding, self.probing
         seconds = {
-            "train": self.training_flops / rate,
+            "train": max(self.training_flops / rate, self.steps * _LEAST_STEP_SECONDS),
             "decode": max(decoding.flops / rate, decoding.traffic / bandwidth),
             "probe": probing.flops / rate + probing.traffic / bandwidth + probing.seconds,
-            "start": self.starts * START_SECONDS,
         }
         return {part: time / 3600 for part, time in seconds.items()}
 
@@ -87,14 +94,32 @@ def cost(config: ConfigDict, tasks: Sequence[str], hardware: Hardware | None = N
         training_flops=extra_work * training_flops(config) * steps / config.train.steps,
         decoding=_Work.total(_solving(config, hardware, *how).times(n) for *how, n in solved),  # type: ignore[arg-type]
         probing=_Work.total(_probing(config, workloads, devices)) if probes else _Work(),
-        starts=(2 + bool(earlier)) * devices,
+        steps=steps * devices,
     )
+
+
+def start_seconds(configs: Sequence[ConfigDict], tasks: Sequence[str]) -> Iterator[float]:
+    """What each of these cells spends before its devices work, if they run in turn."""
+    compiled, block = set(), ""
+    for config in configs:
+        is_new_worker = (
+            not compiled or bool(own_tasks(tasks)) or block not in ("", config.model.block)
+        )
+        programs, block = fingerprint(flatten(config) | {"seed": 0}), config.model.block
+        is_new_config = programs not in compiled
+        compiled.add(programs)
+        yield CELL_SECONDS + WORKER_SECONDS * is_new_worker + COMPILE_SECONDS * is_new_config
 
 
 def _lengths(problems: ProblemSet) -> tuple[float, float]:
     """Of a typical prompt and solution. Problems of op<=N are mostly short."""
     op = problems.max_op if problems.exact_op else problems.max_op / 3 + 0.5
-    return _PROMPT_PER_OP * op + _PROMPT_PER_IP * problems.max_ip, _SOLUTION_PER_OP * op
+    # Other tokens shorten a typical problem about as much as they do the longest.
+    scale = longest_problem(problems) / longest_problem(
+        dataclasses.replace(problems, world=World())
+    )
+    prompt = _PROMPT_PER_OP * op + _PROMPT_PER_IP * problems.max_ip
+    return scale * prompt, scale * _SOLUTION_PER_OP * op
 
 
 def _solving(

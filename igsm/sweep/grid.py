@@ -34,6 +34,7 @@ class Sweep:
     cells: Sequence[Cell]
     tasks: Sequence[str] = ("accuracy", "layers")
     rate: float = 3e14  # for estimates: one H100's FLOP/s, here 30% of its peak
+    core_rate: float | None = None  # of a sweep that is meant for CPUs: one core's FLOP/s
 
 
 def axis(key: str, values: Iterable[Any]) -> Axis:

@@ -19,7 +19,8 @@ from igsm.runs.mesh import make_mesh
 from igsm.runs.settings import model_config
 from igsm.runs.weights import model_shapes
 from igsm.sweep import Cell, Sweep, load_sweep, matched_shape
-from igsm.sweep.cost import cost
+from igsm.sweep.cost import CELL_SECONDS, COMPILE_SECONDS, WORKER_SECONDS, cost, start_seconds
+from igsm.sweep.dry_run import Assumptions, dry_run
 from igsm.sweep.grid import validate
 from igsm.sweep.stages import check_stage, perform, stages
 
@@ -111,11 +112,41 @@ def test_costs_agree_with_the_rules_of_thumb():
     assert cost(config, ["probes", "mistakes"]).probing == pytest.approx(probed.probing)
 
 
-def test_a_dry_run_lists_every_cell_and_the_gpu_sweep_takes_about_20_minutes(capsys):
+def test_a_dry_run_lists_every_cell_and_the_gpu_sweep_takes_about_15_minutes(capsys):
     assert main(["sweep", "--config=depth_width:gpu", "--dry-run"]) == 0
     _, _, *rows, total, _, rates = capsys.readouterr().out.splitlines()
     assert [row.split()[1] for row in rows] == [c.name for c in load_sweep("depth_width:gpu").cells]
-    assert 15 < 60 * float(total.split()[-1]) < 25 and "5e+13 FLOP/s" in rates
+    assert 12 < 60 * float(total.split()[-1]) < 18 and "5e+13 FLOP/s" in rates
+
+
+def priced(sweep, device=None):
+    """The total, its unit, and the FLOP/s assumed."""
+    text = dry_run(sweep, range(len(sweep.cells)), Assumptions(device))
+    total, unit = re.search(r" all .* ([\d.]+)\n", text)[1], re.search(r"(\w+)-hours", text)[1]
+    return float(total), unit, float(re.search(r"at (\S+) FLOP/s", text)[1])
+
+
+@pytest.mark.parametrize(("name", "measured"), [("planning", 7), ("cpu", 2.3), ("cpu_rates", 0.7)])
+def test_a_cpu_sweep_is_priced_near_the_core_hours_that_it_took(name, measured):
+    sweep = load_sweep(f"depth_width:{name}")
+    assert priced(sweep)[:2] == (pytest.approx(measured, rel=0.3), "core")
+    hours, unit, _ = priced(sweep, "v5e")
+    assert unit == "device" and hours < measured / 4
+
+
+def test_a_sweeps_rate_is_an_h100s_and_other_devices_get_their_share():
+    sweep = Sweep(
+        [Cell("one", load_config("smoke"))], ("accuracy",), 98.9e12
+    )  # a tenth of the peak
+    rates = [priced(sweep, device)[2] for device in (None, "v5e", "t4")]
+    assert rates == pytest.approx([98.9e12, 19.7e12, 0.3 * 8.1e12])
+
+
+def test_starting_is_paid_once_a_worker_and_compiling_once_for_all_seeds():
+    configs = [config for _, config in load_sweep("depth_width:smoke").cells]
+    shared = 2 * COMPILE_SECONDS + 4 * CELL_SECONDS
+    assert sum(start_seconds(configs, ["accuracy"])) == WORKER_SECONDS + shared
+    assert sum(start_seconds(configs, ["mine.py:TASK"])) == 4 * WORKER_SECONDS + shared
 
 
 def test_devices_that_wait_for_a_round_of_probes_are_paid_for():
@@ -132,4 +163,4 @@ def test_the_weekend_sweep_is_a_part_of_the_papers_and_takes_two_days_on_a_node(
     assert main(["sweep", *flags]) == 0
     printed = capsys.readouterr().out
     hours = float(re.search(r"wall-clock time is ([\d.]+) hours", printed)[1])
-    assert 40 < hours < 56 and "microbatches  memory per device" in printed
+    assert 40 < hours < 56 and "microbatches  unroll  memory per device" in printed
