@@ -39,10 +39,8 @@ _CORE_RATE, _PLANNING_CORE_RATE = 1.5e10, 4e10
 
 
 def _for_cpus(cells: list[Cell], *tasks: str) -> Sweep:
-    is_planning = cells[0].config.data.tokens == "plan"
-    return Sweep(
-        cells, tasks, _SMALL_MODEL_RATE, _PLANNING_CORE_RATE if is_planning else _CORE_RATE
-    )
+    core_rate = _PLANNING_CORE_RATE if cells[0].config.data.tokens == "plan" else _CORE_RATE
+    return Sweep(cells, tasks, _SMALL_MODEL_RATE, core_rate)
 
 
 def paper() -> Sweep:

@@ -115,9 +115,8 @@ def _lengths(problems: ProblemSet) -> tuple[float, float]:
     """Of a typical prompt and solution. Problems of op<=N are mostly short."""
     op = problems.max_op if problems.exact_op else problems.max_op / 3 + 0.5
     # Other tokens shorten a typical problem about as much as they do the longest.
-    scale = longest_problem(problems) / longest_problem(
-        dataclasses.replace(problems, world=World())
-    )
+    as_in_the_paper = dataclasses.replace(problems, world=World())
+    scale = longest_problem(problems) / longest_problem(as_in_the_paper)
     prompt = _PROMPT_PER_OP * op + _PROMPT_PER_IP * problems.max_ip
     return scale * prompt, scale * _SOLUTION_PER_OP * op
 
