@@ -30,5 +30,6 @@ srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "${IGSM:-.venv/bin/igsm}" sweep
 status=$?
 # With --recompute, the job would start afresh each time, and might never end.
 if [[ " $* " = *" --recompute "* ]]; then exit $status; fi
+# Only 75 means that there is work left for another start. Unusable GPUs give 2.
 if [ $status -eq 75 ] && ! $ended_by_slurm; then scontrol requeue "$job"; fi
 exit $status
