@@ -100,7 +100,7 @@ def cost(config: ConfigDict, tasks: Sequence[str], hardware: Hardware | None = N
 
 def start_seconds(configs: Sequence[ConfigDict], tasks: Sequence[str]) -> Iterator[float]:
     """What each of these cells spends before its devices work, if they run in turn."""
-    compiled, block = set(), ""
+    compiled, block = set[str](), ""
     for config in configs:
         is_new_worker = (
             not compiled or bool(own_tasks(tasks)) or block not in ("", config.model.block)

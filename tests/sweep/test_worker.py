@@ -147,13 +147,16 @@ run_sweep(Sweep(grid({"": config}, axis("seed", (1, 0))), ["mine.py:TASK"]), "me
 
 
 @pytest.mark.slow
-def test_a_later_cell_gets_the_weights_of_a_run_of_its_own(tmp_path, unbroken, one_device):
+def test_a_later_cell_gets_the_weights_of_a_run_of_its_own(tmp_path, one_device):
     for name, text in {"mine": MEDDLER, "script": UNGUARDED, "helper": "VALUE = 7"}.items():
         (tmp_path / f"{name}.py").write_text(text)
     subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True)
+    # Not in this process, whose four simulated devices change the rounding.
+    alone = [sys.executable, "-m", "igsm", "train", "--config=smoke", "--workdir=alone"]
+    subprocess.run(alone, cwd=tmp_path, check=True)
     for sweep in ("plain", "meddled"):
         assert [cell.state for cell in status(tmp_path / sweep)] == ["finished"] * 2
-        runs = (Run.open(tmp_path / sweep / "seed=0"), unbroken)
+        runs = (Run.open(tmp_path / sweep / "seed=0"), Run.open(tmp_path / "alone"))
         weights = (jax.tree.leaves(run.load(one_device).model) for run in runs)
         assert all(map(np.array_equal, *weights))
     assert read_lines(tmp_path / "meddled/seed=0/eval/20/meddler.jsonl")[0]["value"] == 7
