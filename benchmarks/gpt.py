@@ -34,15 +34,14 @@ class Gpt:
         for kind in ("kernel", "bias") if model.config.biases == "all" else ("kernel",):
             parts = [own.pop(f"blocks.{part}.{kind}") for part in ("query", "key", "value")]
             own[f"blocks.qkv.{kind}"] = np.concatenate(parts, -1)
-        self.weights = {}
+        by_layer: dict[str, np.ndarray] = {}
         for name, array in own.items():
             if name.startswith("blocks."):
-                self.weights |= {f"{n}{name[6:]}": x.T.copy() for n, x in enumerate(array)}
+                by_layer |= {f"{n}{name[6:]}": x.T.copy() for n, x in enumerate(array)}
             else:
-                self.weights[name] = array
+                by_layer[name] = array
         self.weights = {
-            name: torch.tensor(x, device=DEVICE, requires_grad=True)
-            for name, x in self.weights.items()
+            name: torch.tensor(x, device=DEVICE, requires_grad=True) for name, x in by_layer.items()
         }
 
     def __call__(self, tokens: Any, positions: Any, mask: Any) -> Any:

@@ -11,7 +11,6 @@ import pathlib
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-from unittest import mock
 
 import jax
 import numpy as np
@@ -33,6 +32,7 @@ from igsm.runs.weights import model_shapes
 from igsm.selftest.measurements import blank_assignment
 from igsm.training import memory
 from igsm.training.batches import generate_rows, rows_per_call, source_of
+from models.platform import tracing_for
 
 _KINDS = {"cuda": "h100", "tpu": "v5e"}
 _SHAPES = {"default": (12, 12), "smallest": (16, 10), "widest": (4, 30), "deepest": (20, 13)}
@@ -83,8 +83,7 @@ def _decoding(config: ConfigDict, mesh: Mesh, hardware: Hardware, decoder: Decod
     queue = ROWS_A_LANE * rows
     texts: Any = (np.zeros((queue, config.eval.context), np.int32), np.zeros(queue, np.int32))
     inputs = _on_devices((Texts(*texts), np.zeros((queue, 2), np.uint32)), mesh)
-    # As on that platform: the attention to a cache asks which one is the default.
-    with mock.patch.object(jax, "default_backend", lambda: hardware.platform):
+    with tracing_for(hardware.platform):
         program = decode.trace(model_shapes(config, mesh), *inputs, decoder, 0, mesh, lanes=rows)
     planned = decoding_bytes(config, hardware, decoder, rows)
     return Case(f"{decoder.name} decoding of {rows} rows", planned, program)
@@ -95,7 +94,8 @@ def _probing(config: ConfigDict, mesh: Mesh, hardware: Hardware) -> Case:
     branches = tuple(Branch(x, *split_for_fitting(config, hardware, x)) for x in _PROBED_WIDTHS)
     own = blank_assignment(config, _PROBED_WIDTHS[-1], steps=2)
     placed = _on_devices(jax.tree.map(lambda x: np.asarray(x)[None], own), mesh)
-    program = take_steps.trace(placed, model, model, branches, config.model.layers, mesh)
+    with tracing_for(hardware.platform):
+        program = take_steps.trace(placed, model, model, branches, config.model.layers, mesh)
     planned = max(fitting_bytes(config, hardware, *branch) for branch in branches)
     return Case(f"V-probe steps of {branches[-1].rows} rows", planned, program)
 

@@ -10,15 +10,15 @@ from models.config import ModelConfig
 
 
 class _LayerNorm(nnx.LayerNorm):
-    def __call__(self, x: jax.Array, *, mask: None = None) -> jax.Array:
-        assert self.scale is not None and self.bias is not None
+    def __call__(self, x: jax.Array, *, mask: jax.Array | None = None) -> jax.Array:
+        assert mask is None and self.scale is not None and self.bias is not None
         standard = _standardized(x.astype(jnp.float32), True, self.epsilon)
         return standard * self.scale[...] + self.bias[...]
 
 
 class _RMSNorm(nnx.RMSNorm):
-    def __call__(self, x: jax.Array, mask: None = None) -> jax.Array:
-        assert self.scale is not None
+    def __call__(self, x: jax.Array, mask: jax.Array | None = None) -> jax.Array:
+        assert mask is None and self.scale is not None
         return _standardized(x.astype(jnp.float32), False, self.epsilon) * self.scale[...]
 
 

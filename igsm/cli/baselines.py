@@ -7,6 +7,7 @@ from igsm.cli import flags
 from igsm.cli.main import Parser
 from igsm.compilation import cache_compilations
 from igsm.runs.config import load_config
+from igsm.runs.devices import all_devices
 from igsm.tasks.baselines import baselines
 from igsm.tasks.probing import check_named_probes
 
@@ -21,6 +22,7 @@ def main(argv: Sequence[str]) -> int:
     config = load_config(args.config, overrides)
     check_named_probes(config)
     cache_compilations()
+    all_devices()
     for line in baselines(config, args.samples):
         print(json.dumps(line), flush=True)
     return 0

@@ -7,6 +7,7 @@ from igsm.cli.main import Parser
 from igsm.cli.problem_flags import add_problem_flags, problem_set
 from igsm.compilation import cache_compilations
 from igsm.data.templates import count_templates
+from igsm.runs.devices import all_devices
 
 
 def main(argv: Sequence[str]) -> int:
@@ -15,5 +16,6 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--count", type=int, default=1_000_000, help="of problems (%(default)s)")
     flags = parser.parse_args(argv)
     cache_compilations()
+    all_devices()
     print(json.dumps(count_templates(problem_set(flags), flags.count, flags.seed)))
     return 0

@@ -49,7 +49,8 @@ def _train(argv: Sequence[str]) -> int:
     from igsm.runs.config import load_config
     from igsm.runs.hardware import hardware_of, named_hardware
     from igsm.runs.mesh import make_mesh
-    from igsm.runs.settings import validate
+    from igsm.runs.run import Run
+    from igsm.runs.settings import last_step, validate
 
     parser = Parser("train")
     parser.add_argument("--config", required=True, help="a preset or a file, as NAME[:ARGUMENT]")
@@ -64,7 +65,7 @@ def _train(argv: Sequence[str]) -> int:
     validate(config)
 
     from igsm.training.dry_run import dry_run, dry_run_for
-    from igsm.training.loop import train
+    from igsm.training.loop import Outcome, train
 
     if args.device:
         hardware = named_hardware(config, args.device, args.devices or 1)
@@ -86,4 +87,7 @@ def _train(argv: Sequence[str]) -> int:
 
             measure = monitor(config, mesh, _monitor_rows(config, hardware_of(config, mesh)))
         outcome = train(config, args.workdir, measure, mesh)
-    return exit_status(outcome)
+        is_out_of_time = outcome is Outcome.PAUSED and runtime.on_main(
+            lambda: Run.open(args.workdir).find_step() < last_step(config)
+        )
+    return _PREEMPTED if is_out_of_time else exit_status(outcome)

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from igsm.compilation import cpu_options
+from igsm.compilation import unoptimised
 from igsm.data.feasibility import trial_ops
 from igsm.data.graphs.problems import complete, find_cores
 from igsm.data.records import Chunk
@@ -14,28 +14,14 @@ from igsm.data.source import MAX_INDEX, Source
 from igsm.data.text.sentences import longest_problem, tokens_of
 
 _LANES, _ROUNDS = 128, np.int32(150)
-_HASTY = {
-    "xla_backend_optimization_level": 0,
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_parallel_codegen_split_count": 2,
-}
-
-
-def _is_known(option: str, value: Any) -> bool:
-    """The compiler's options come and go: jax 0.11 lacks one of these."""
-    try:
-        jax.jit(lambda: None, compiler_options={option: value}).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True
 
 
 def few(problems: ProblemSet, count: int, seed: int, start: int) -> Chunk | None:
     """What `chunks` would give. None leaves all else to it: many, hard, or wrongly asked for."""
-    options = cpu_options(jax.default_backend(), _HASTY)
-    if not (options and 0 < count <= _LANES and 0 <= start <= MAX_INDEX - count):
+    if not (0 < count <= _LANES and 0 <= start <= MAX_INDEX - count):
         return None
-    options = {name: value for name, value in options.items() if _is_known(name, value)}
+    if not (options := unoptimised(jax.default_backend())):
+        return None
 
     def hasty(function: Any) -> Any:
         return jax.jit(function, compiler_options=options)

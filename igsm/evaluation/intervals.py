@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 Z = 1.959964
 
@@ -42,6 +42,7 @@ def mean_share(shares: Sequence[float], count: int) -> tuple[float, float] | Non
     """For the mean of seeds that met the same `count` problems: over seeds and problems."""
     if len(shares) < 2:
         return None
-    mean, seeds = float(np.mean(shares)), stats.t.ppf(0.975, len(shares) - 1) * stats.sem(shares)
+    error = np.std(shares, ddof=1) / math.sqrt(len(shares))
+    mean, seeds = float(np.mean(shares)), special.stdtrit(len(shares) - 1, 0.975) * error
     low, high = with_seeds(wilson(mean, count), mean, float(seeds))
     return max(0.0, low), min(1.0, high)

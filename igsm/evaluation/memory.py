@@ -17,14 +17,14 @@ from igsm.runs.settings import model_config
 from models import ModelConfig
 from models.cache import empty_cache
 
-_CPU_ROWS = 32  # more are slower for a small model, and hardly faster for a larger one
+CPU_ROWS = 32  # more are slower for a small model, and hardly faster for a larger one
 _ACCELERATOR_ROWS = 512  # by then a step's time goes on reading the caches, which grow alike
 _TPU_TILE = 128  # to which a TPU pads an array's last axis
 
 
 def rows_wanted(config: ConfigDict, hardware: Hardware, problems: int) -> int:
     """With memory to spare: no more than spreads `problems` over all devices."""
-    helpful = _CPU_ROWS if hardware.platform == "cpu" else _ACCELERATOR_ROWS
+    helpful = CPU_ROWS if hardware.platform == "cpu" else _ACCELERATOR_ROWS
     return min(config.eval.rows_per_device or helpful, math.ceil(problems / hardware.devices))
 
 

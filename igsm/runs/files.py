@@ -63,11 +63,6 @@ def in_bucket(path: epath.Path) -> bool:
     return os.fspath(path).startswith("gs://")
 
 
-def make_folder(path: epath.Path) -> None:
-    """With its parents, unless it is there. In a bucket this does nothing."""
-    path.mkdir(parents=True, exist_ok=True)
-
-
 def read_whole(path: epath.Path, parse: Callable[[bytes], T]) -> T:
     """`parse` of a file that another process may be replacing. A ValueError means a damaged one.
 
@@ -116,7 +111,7 @@ def write_atomically(path: epath.Path, content: str | bytes) -> None:
     """Writes a file, and its folders. A reader sees the old content or the new, never a part."""
     data = content.encode() if isinstance(content, str) else content
     with naming(path):
-        make_folder(path.parent)
+        path.parent.mkdir(parents=True, exist_ok=True)
         if in_bucket(path):
             path.write_bytes(data)  # an object appears only once it is whole
             return
@@ -139,7 +134,7 @@ def write_output(path: epath.Path, content: bytes) -> None:
     if in_bucket(path):
         write_atomically(path, content)
         return
-    make_folder(path.parent)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with output(path) as file:
         file.write(content)
 

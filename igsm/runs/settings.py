@@ -124,6 +124,11 @@ def depth_of(config: ConfigDict) -> int:
     return _model_of_our_blocks(config).depth
 
 
+def last_step(config: ConfigDict) -> int:
+    """Where training ends or pauses."""
+    return min(config.train.stop_at or config.train.steps, config.train.steps)
+
+
 def training_tokens(config: ConfigDict) -> int:
     return config.train.steps * config.train.batch_size * config.data.context
 

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet, World
 from igsm.data.text.sentences import longest_problem
-from igsm.evaluation.memory import cache_bytes, rows_to_decode
+from igsm.evaluation.memory import CPU_ROWS, cache_bytes, rows_to_decode
 from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import plain_set
 from igsm.probing.definitions import Probe
@@ -18,8 +18,8 @@ from igsm.probing.streams import steps_per_lesson
 from igsm.runs.config import flatten
 from igsm.runs.hardware import Hardware
 from igsm.runs.hashes import fingerprint
-from igsm.runs.settings import depth_of, model_config, training_flops
-from igsm.sweep.stages import earlier_checkpoints, last_step, own_tasks
+from igsm.runs.settings import depth_of, last_step, model_config, training_flops
+from igsm.sweep.stages import earlier_checkpoints, own_tasks
 from igsm.tasks import find_tasks
 from igsm.tasks.accuracy import decoders, sets
 from igsm.tasks.task import Workload
@@ -126,6 +126,7 @@ def _solving(
 ) -> _Work:
     """Of one problem, for a model that ends its solutions."""
     model, context, rows = model_config(config), config.eval.context, config.eval.rows_per_device
+    rows = rows or CPU_ROWS
     if hardware:
         rows = rows_to_decode(config, hardware, decoder, config.eval.problems)
     prompt, solution = _lengths(problems)

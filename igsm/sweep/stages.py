@@ -13,6 +13,7 @@ from igsm.runs.hardware import hardware_of
 from igsm.runs.hashes import config_values, fingerprint
 from igsm.runs.mesh import make_mesh
 from igsm.runs.run import Run
+from igsm.runs.settings import last_step
 from igsm.sweep import preflight
 from igsm.sweep.grid import Cell
 from igsm.tasks import BUILT_IN, find_tasks
@@ -38,10 +39,6 @@ def plan(config: ConfigDict, tasks: Sequence[str]) -> str:
     deciding = {key: value for key, value in values if matters(key) or key.startswith(keys)}
     names = sorted(f"{task.name} {task.version}".strip() for task in find_tasks(tasks))
     return fingerprint({**deciding, "tasks": names})
-
-
-def last_step(config: ConfigDict) -> int:
-    return min(config.train.stop_at or config.train.steps, config.train.steps)
 
 
 def earlier_checkpoints(config: ConfigDict, tasks: Sequence[str]) -> int:

@@ -10,8 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from ml_collections import ConfigDict
 
-from igsm.compilation import cpu_options
-from igsm.data import few
+from igsm.compilation import unoptimised
 from igsm.data.rows import Rows, pack_rows
 from igsm.data.source import Source
 from igsm.data.stored import traced_once
@@ -91,9 +90,7 @@ def _generator(
         table = vocabulary(arguments[0].style.world).table
         pack = functools.partial(pack_rows, context=context, questions=questions)
         generate = traced_once(pack, arguments, context, questions, table)
-    options = {} if optimised else cpu_options(platform, few._HASTY)
-    known = {name: value for name, value in options.items() if few._is_known(name, value)}
-    return jax.jit(generate, compiler_options=known)
+    return jax.jit(generate, compiler_options={} if optimised else unoptimised(platform))
 
 
 class Batches:

@@ -23,7 +23,7 @@ from igsm.runs.lease import Lease
 from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated
 from igsm.runs.run import Run
 from igsm.runs.runtime import exchange, is_main_process, on_main, together
-from igsm.runs.settings import model_config, problem_set, validate
+from igsm.runs.settings import last_step, model_config, problem_set, validate
 from igsm.training import signals
 from igsm.training.batches import Batches
 from igsm.training.compiling import compile_step, describe
@@ -89,7 +89,7 @@ def train(
     hardware = hardware_of(config, mesh)
 
     saved = on_main(lambda: step_to_resume(run))
-    if saved is not None and saved >= _last_step(config):
+    if saved is not None and saved >= last_step(config):
         _name_any_damage(continuing(run), mesh, saved)
         outcome = _outcome(config, saved, _Request.NONE)
         logger.info("%s is already %s, at step %d", run.path, outcome.value, saved)
@@ -133,14 +133,10 @@ def _check_new_run(run: Run) -> None:
         check_context(problem_set(run.config), run.config.data.context)
 
 
-def _last_step(config: ConfigDict) -> int:
-    return min(config.train.stop_at or config.train.steps, config.train.steps)
-
-
 def _outcome(config: ConfigDict, step: int, request: _Request) -> Outcome:
     if step >= config.train.steps:
         return Outcome.FINISHED
-    if step >= _last_step(config) or request == _Request.PAUSE:
+    if step >= last_step(config) or request == _Request.PAUSE:
         return Outcome.PAUSED
     return Outcome.PREEMPTED if request == _Request.PREEMPT else Outcome.INTERRUPTED
 
@@ -165,7 +161,7 @@ class _Loop:
         self._progress: Progress | None = None
 
     def run(self, hardware: Hardware, earlier: Split | None) -> tuple[Outcome, int]:
-        config, mesh, last = self._run.config, self._mesh, _last_step(self._run.config)
+        config, mesh, last = self._run.config, self._mesh, last_step(self._run.config)
         logger.info(
             "%s %s parameters on %d %s device(s), from step %d; compiling",
             "Training" if self._saved is None else "Resuming",
@@ -191,6 +187,7 @@ class _Loop:
                 stack.callback(self._progress.close)
             if self._saved is None and self._train.init_from:
                 self._save()  # from here on the run does not need its source
+            exchange(None)  # a collective would not wait for the main process to open the logs
             self._take_steps(batches, advance, last)
         return _outcome(config, self._step, self._request), self._step
 

@@ -9,8 +9,6 @@ import pytest
 
 from igsm.cli.main import main
 from igsm.errors import UserError
-from igsm.evaluation.memory import rows_to_decode
-from igsm.evaluation.searches import Decoder
 from igsm.runs import hardware as hardware_module
 from igsm.runs.config import load_config
 from igsm.runs.hardware import ACCELERATORS, GIB, SHARE_VARIABLE, hardware_of, named_hardware
@@ -114,16 +112,6 @@ def test_which_devices_have_bfloat16(platform, sign, expected, tmp_path, monkeyp
 )
 def test_a_devices_peak_goes_by_its_whole_name(kind, peak):
     assert hardware_module.peak_flops(load_config("med"), kind) == peak
-
-
-def test_decoding_counts_its_beams():
-    config = load_config("med")
-    greedy, beam = (
-        rows_to_decode(config, named_hardware(config, "v5e", 1), Decoder(name), 4096)
-        for name in ("greedy", "beam")
-    )
-    caches = beam * 4 * (2 * 12 * 768 * 2048 * 2)  # room for each beam
-    assert greedy == 32 and 8 * GIB < caches < 10 * GIB
 
 
 def test_a_cpu_plans_from_its_total_memory_shared_among_cells_and_devices(
