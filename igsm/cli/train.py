@@ -87,7 +87,8 @@ def _train(argv: Sequence[str]) -> int:
 
             measure = monitor(config, mesh, _monitor_rows(config, hardware_of(config, mesh)))
         outcome = train(config, args.workdir, measure, mesh)
-        is_out_of_time = outcome is Outcome.PAUSED and runtime.on_main(
-            lambda: Run.open(args.workdir).find_step() < last_step(config)
-        )
-    return _PREEMPTED if is_out_of_time else exit_status(outcome)
+        if outcome is Outcome.PAUSED and config.train.max_minutes:
+            saved = runtime.on_main(lambda: Run.open(args.workdir).find_step())
+            if saved < last_step(config):  # out of time, so a queue should run it again
+                outcome = Outcome.PREEMPTED
+    return exit_status(outcome)

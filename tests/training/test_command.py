@@ -1,6 +1,7 @@
 import pytest
 
 from igsm.cli.main import main
+from igsm.runs.run import Run
 from igsm.training import loop
 from igsm.training.loop import Outcome, TrainingError
 
@@ -32,3 +33,10 @@ def test_status_tells_how_the_run_ended(ending, status, monkeypatch, tmp_path):
 
     monkeypatch.setattr(loop, "train", end)
     assert main(["train", "--config=smoke", f"--workdir={tmp_path}"]) == status
+
+
+def test_a_run_that_is_out_of_time_asks_to_be_run_again(tmp_path):
+    command = ["train", "--config=smoke", f"--workdir={tmp_path}", "--config.mesh.fsdp=2"]
+    command += ["--config.train.max_minutes=1e-9", "--config.train.stop_at=4"]
+    assert [main(command), main(command)] == [75, 0]
+    assert Run.open(tmp_path).steps() == [2, 4]
