@@ -3,7 +3,8 @@
     JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 python -m benchmarks.memory cuda tpu
 
 A plan must never be under the compiler's figure, and on an accelerator that of training at most
-20% over it. The exit status is 1 if one is not. `benchmarks.compilers` says what this needs.
+30% over it: of unrolled layers, the compiler keeps less than JAX lists. The exit status is 1 if one
+is not. `benchmarks.compilers` says what this needs.
 """
 
 import argparse
@@ -42,7 +43,7 @@ _OPTIONS = {
     "model.canon": True,
     "model.block": f"{pathlib.Path(__file__).parents[1]}/examples/gated_block.py:GatedBlock",
 }
-_MOST_OVER = 1.2
+_MOST_OVER = 1.3
 _PROBED_WIDTHS = (384, 896)
 
 

@@ -67,7 +67,9 @@ def gradient_bytes(model: ModelConfig, hardware: Hardware, keys: float) -> float
         model.heads * keys * (4 if model.dtype == "float32" else 4 + number_bytes(model, hardware))
     )
     if model.remat:
-        return model.depth * 4 * model.width + table + forward_bytes(model, hardware, keys)
+        # Each layer's input. Unrolled, a GPU's compiler holds over twice as much.
+        inputs = model.depth * model.width * (10 if model.unroll else 4)
+        return inputs + table + forward_bytes(model, hardware, keys)
     # An unrolled layer works in the buffers that it keeps, and a scanned one in copies.
     kept = (model.depth - model.unroll) * _kept(model, hardware) + model.depth * table
     return kept + forward_bytes(model, hardware, keys)

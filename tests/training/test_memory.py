@@ -37,6 +37,7 @@ def split(microbatches, remat=False, unroll=True, dtype="bfloat16"):
         (12, 12, 128, split(1), 32.61),
         (4, 30, 64, split(2), 9.87),
         (4, 12, 32, split(1, remat=True), 1.80),
+        (12, 12, 512, split(1, remat=True), 46.12),
         (12, 12, 512, split(1, unroll=False), 89.84),
         (12, 12, 32, split(1, remat=True, unroll=False), 3.06),
         (12, 12, 4, split(4, unroll=False), 1.80),
