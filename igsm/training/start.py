@@ -5,6 +5,7 @@ import datetime
 import importlib.metadata
 import json
 import platform
+from typing import Any
 
 import jax
 from jax.sharding import Mesh
@@ -94,6 +95,7 @@ def record_start(run: Run, mesh: Mesh, step: int, split: Split) -> None:
         "data_version": DATA_VERSION,
         "versions": library_versions(),
         **_devices(mesh),
+        "asked": _asked(run.config),
         **split._asdict(),
     }
     path = run.path / "starts.jsonl"
@@ -106,12 +108,16 @@ def earlier_split(run: Run, mesh: Mesh) -> Split | None:
 
     Any other would round differently.
     """
-    stored, starts = Run.open(run.path).config, read_lines(run.path / "starts.jsonl")
-    same_keys = all(stored[key] == run.config[key] for key in (*SPLIT_KEYS, "mesh"))
-    if not (same_keys and starts and _devices(mesh).items() <= starts[-1].items()):
+    start = (read_lines(run.path / "starts.jsonl") or [{}])[-1]
+    asked = start.get("asked") or _asked(Run.open(run.path).config)
+    if asked != _asked(run.config) or not _devices(mesh).items() <= start.items():
         return None
-    asked = zip(Split._fields, SPLIT_KEYS, strict=True)
-    return Split(*(starts[-1].get(field, stored[key]) for field, key in asked))
+    keys = zip(Split._fields, SPLIT_KEYS, strict=True)
+    return Split(*(start.get(field, asked[key]) for field, key in keys))
+
+
+def _asked(config: ConfigDict) -> dict[str, Any]:
+    return {key: config[key] for key in (*SPLIT_KEYS, "mesh.fit_memory", "mesh.memory_gib")}
 
 
 def _devices(mesh: Mesh) -> dict[str, object]:

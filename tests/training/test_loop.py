@@ -146,6 +146,9 @@ def test_run_resumes_with_the_split_that_it_began_with(one_device, tmp_path, mon
         at_first.setattr(memory, "device_bytes", lambda *case: math.inf if case[2].unroll else 0)
         assert not unrolled(tmp_path / "planned", 1)
     assert not unrolled(tmp_path / "planned", 2)
+    with monkeypatch.context() as once, pytest.raises(ZeroDivisionError):
+        once.setattr(loop, "compile_step", lambda *_: 1 / 0)  # a start that gets no further
+        unrolled(tmp_path / "planned", 3, model__unroll=True)
     assert unrolled(tmp_path / "planned", 3, model__unroll=True)
     assert not unrolled(tmp_path / "forced", 1, model__unroll=False)
     assert not unrolled(tmp_path / "forced", 2, mesh__memory_gib=4)
