@@ -15,7 +15,7 @@ from igsm.runs.config import load_config
 from igsm.runs.mesh import make_mesh, shardings_of
 from igsm.runs.run import Run
 from igsm.runs.weights import model_shapes
-from igsm.training.start import record_start
+from igsm.training.start import prepare_directory
 
 
 def one_device():
@@ -31,7 +31,7 @@ def weights_of(step, config):
 def save(path, steps, overrides=None):
     """Adds checkpoints of known weights, sharded four ways, to the run at `path`."""
     run, mesh = Run(files.resolve(path), load_config("smoke", overrides)), make_mesh(4)
-    record_start(run, mesh, max(run.steps(), default=None))
+    prepare_directory(run, max(run.steps(), default=None))
     saver = checkpoints.Saver(run.checkpoints, run.config)
     for step in steps:
         shardings = shardings_of(model_shapes(run.config, mesh))
