@@ -104,7 +104,8 @@ def step_bytes(config: ConfigDict, hardware: Hardware, split: Split) -> float:
     keys = _keys_in_tables(config, model, hardware)
     layers = memory.gradient_bytes(model, hardware, keys)
     # The logits are gone before any layer's backward pass starts.
-    logits = max(0, 12 * model.vocab_size - memory.forward_bytes(model, hardware, keys))
+    logits = (16 if hardware.platform == "cpu" else 12) * model.vocab_size
+    logits = max(0, logits - int(memory.forward_bytes(model, hardware, keys)))
     return _state_bytes(config) + gradients + casts + tokens * (layers + logits)
 
 

@@ -14,7 +14,7 @@ from igsm.runs.files import resolve
 from igsm.runs.run import Run
 from igsm.runs.runtime import Cluster
 from igsm.training.batches import Batches
-from igsm.training.start import record_start
+from igsm.training.start import prepare_directory
 
 # `igsm train`, with two additions: each process stores its own rows of every batch, and
 # process 1 sends itself a signal before a given step.
@@ -64,7 +64,7 @@ def launch(folder, step, number):
 @pytest.mark.usefixtures("every_process_caches")
 def test_two_processes_train_stop_resume_and_fail_together(unbroken, one_device, tmp_path):
     # With a config already stored, no time goes on checking the context again.
-    record_start(Run(resolve(tmp_path / "run"), unbroken.config), one_device, None)
+    prepare_directory(Run(resolve(tmp_path / "run"), unbroken.config), None)
     statuses, logs = launch(tmp_path, 5, signal.SIGTERM)
     assert statuses == [75, 75], logs
     assert ["Preempted at step 7" in log for log in logs] == [True, False]
