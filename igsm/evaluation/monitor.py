@@ -10,6 +10,7 @@ from igsm.evaluation.memory import rows_to_decode
 from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import plain_set
 from igsm.runs.hardware import Hardware
+from igsm.runs.memory import state_bytes
 from igsm.runs.settings import model_config
 from models import Transformer
 
@@ -22,7 +23,7 @@ def monitor_rows(config: ConfigDict, hardware: Hardware, held: float) -> int:
 def monitor(config: ConfigDict, mesh: Mesh, rows: int) -> Callable[[Transformer], dict[str, float]]:
     """For the trainer: greedy accuracy on a few fresh problems of the training distribution."""
     count = config.eval.monitor_problems
-    state = 3 * 4 * model_config(config).parameters() / config.mesh.fsdp  # with two moments
+    state = state_bytes(model_config(config), config.mesh.fsdp)
 
     def measure(model: Transformer) -> dict[str, float]:
         drawn = draw(config, plain_set(config), count, stream="monitor")

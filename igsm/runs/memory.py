@@ -43,6 +43,11 @@ def cast_weights_bytes(model: ModelConfig, hardware: Hardware) -> int:
     return 0 if model.dtype == "float32" else number_bytes(model, hardware) * model.parameters()
 
 
+def state_bytes(model: ModelConfig, fsdp: int) -> float:
+    """What a trainer holds on each device: the weights, and at most two moments of each."""
+    return 3 * 4 * model.parameters() / fsdp
+
+
 def looped_weights_bytes(model: ModelConfig, hardware: Hardware) -> int:
     """A looped stack keeps a copy of a layer's weights at each depth, for the backward pass."""
     if model.loops == 1 or model.remat:
@@ -140,8 +145,13 @@ def program_bytes(program: Any, *arguments: Any) -> float:
 
 @functools.lru_cache(1024)
 def _program_bytes(program: Any, structure: Any, leaves: tuple) -> float:
+    return bytes_once_compiled(lambda: program.lower(*structure.unflatten(leaves)).compile())
+
+
+def bytes_once_compiled(compile_it: Callable[[], jax.stages.Compiled]) -> float:
+    """Infinite if the compiler itself finds the program too large."""
     try:
-        return compiled_bytes(program.lower(*structure.unflatten(leaves)).compile())
+        return compiled_bytes(compile_it())
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):  # how a TPU's compiler says that it cannot fit
             raise

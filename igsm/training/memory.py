@@ -79,12 +79,8 @@ def generator_bytes(config: ConfigDict, hardware: Hardware) -> int:
 
 
 def held_between_steps(config: ConfigDict, hardware: Hardware) -> float:
-    return _state_bytes(config) + generator_bytes(config, hardware)
-
-
-def _state_bytes(config: ConfigDict) -> float:
-    """The weights and at most two moments of each."""
-    return 3 * 4 * model_config(config).parameters() / config.mesh.fsdp
+    state = memory.state_bytes(model_config(config), config.mesh.fsdp)
+    return state + generator_bytes(config, hardware)
 
 
 def step_bytes(config: ConfigDict, hardware: Hardware, split: Split) -> float:
@@ -106,7 +102,8 @@ def step_bytes(config: ConfigDict, hardware: Hardware, split: Split) -> float:
     # The logits are gone before any layer's backward pass starts.
     logits = (16 if hardware.platform == "cpu" else 12) * model.vocab_size
     logits = max(0, logits - int(memory.forward_bytes(model, hardware, keys)))
-    return _state_bytes(config) + gradients + casts + tokens * (layers + logits)
+    state = memory.state_bytes(model, config.mesh.fsdp)
+    return state + gradients + casts + tokens * (layers + logits)
 
 
 def _keys_in_tables(config: ConfigDict, model: ModelConfig, hardware: Hardware) -> float:

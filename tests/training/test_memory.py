@@ -161,7 +161,7 @@ def test_a_compiler_that_disagrees_with_the_plan_has_the_last_word(monkeypatch, 
         return SimpleNamespace(lower=lambda: SimpleNamespace(compile=compile_it))
 
     monkeypatch.setattr(compiling, "trace_step", traced)
-    monkeypatch.setattr(compiling, "compiled_bytes", lambda size: size)
+    monkeypatch.setattr("igsm.runs.memory.compiled_bytes", lambda size: size)
     config = load_config("smoke")
     hardware = hardware_of(config, one_device)
     compiled = compiling.compile_step(config, one_device, hardware._replace(memory=GIB))
