@@ -1,4 +1,4 @@
-"""Writes a report from a directory alone: no model, no device."""
+"""Writes the report of a run or a sweep from its directory, without loading a model."""
 
 import logging
 from collections.abc import Sequence
@@ -59,8 +59,8 @@ def _write_report(path: epath.Path, cells: Sequence[Status], by: str | None) -> 
         body.insert(0, by_key.section(by, groups, report.gallery, report.rows))
     body.append(Section("Runs", [_runs_table(cells, groups)]))
 
-    keys = dict.fromkeys([*(groups[0].distinguishing if groups else []), *([by] if by else [])])
-    table = tidy.as_csv(report.rows, [*tidy.COLUMNS, *tidy.own_columns(models), *keys])
+    keys = [*(groups[0].distinguishing if groups else []), *([by] if by else [])]
+    table = tidy.as_csv(report.rows, [*tidy.COLUMNS, *keys])
     page = write_page(folder, path.name, warnings, body, paper.SOURCE, table)
     report.gallery.remove_others()
     return page

@@ -1,4 +1,4 @@
-"""Every figure of a report as one row of one CSV."""
+"""Builds `results.csv`, which has one row for each number in a report."""
 
 import csv
 import functools
@@ -6,17 +6,16 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from igsm.figures.tables import STAMPS
 from igsm.report import paper
 from igsm.report.groups import Group, SplitScores
 from igsm.report.models import Model, Shape
 from igsm.report.paired import Difference
 from igsm.report.samples import Sample
 from igsm.runs.results import Line
-from igsm.tasks import BUILT_IN
 
 Row = dict[str, Any]
 
+# Every report's CSV starts with these, even where they are empty.
 COLUMNS = (
     *("setting", "run", "shape", "layers", "width", "size", "seed", "step", "flops"),
     *("task", "metric", "set", "split", "op", "decoder", "kind", "method", "layer"),
@@ -26,19 +25,20 @@ COLUMNS = (
     *("settings", "compared", "text", "depth", "height", "gain", "k", "code"),
     *("cut_off", "untrained_positions"),
 )
+_BOOKKEEPING = ("cell", "checkpoint", "made_with")
 
 
 def model_rows(group: Group, model: Model, samples: Iterable[Sample]) -> Iterator[Row]:
-    which = _which(group, model.shape) | {"run": model.name, "seed": model.run.config.seed}
+    which = _model_columns(group, model.shape) | {"run": model.name, "seed": model.run.config.seed}
     flops = functools.cache(model.run.flops)
     compared = {id(line) for _, line in group.scores}
 
     def row(line: Line) -> Row:
-        return line | which | {"flops": flops(line["step"]) or None}
+        kept = {key: value for key, value in line.items() if key not in _BOOKKEEPING}
+        return kept | which | {"flops": flops(line["step"]) or None}
 
     for line in (*model.lines, *(x for x in model.other_accuracies if id(x) in compared)):
-        low, high = line.get("interval", (None, None))
-        yield row(line) | {"low": low, "high": high, "compared": int(id(line) in compared)}
+        yield row(line) | {"compared": int(id(line) in compared)}
     for metric, curve in model.curves.items():
         for step, value in curve.items():
             yield row({"task": "training", "metric": metric, "step": step, "value": value})
@@ -55,7 +55,7 @@ def comparison_rows(on_split: SplitScores, differences: Iterable[Difference]) ->
             if scores := on_split.best(shape, name):
                 best = {"metric": "best accuracy by paper", "set": name, "n": len(scores)}
                 best |= {"value": scores[0].line["value"], "paper": paper.figure_9(scores)}
-                yield _which(on_split.group, shape) | shared | best
+                yield _model_columns(on_split.group, shape) | shared | best
     yield from (difference_row(on_split, each.pair.shape, each) for each in differences)
 
 
@@ -68,25 +68,27 @@ def difference_row(on_split: SplitScores, shape: Shape, difference: Difference) 
     row |= {"kind": pair.question, "shape": pair.shape.name, "against": pair.against.name}
     row |= dict(zip(("low", "high", "seeds_low", "seeds_high"), ends, strict=True))
     return (
-        _which(on_split.group, shape) | row | {"value": difference.value, "n": difference.problems}
+        _model_columns(on_split.group, shape)
+        | row
+        | {"value": difference.value, "n": difference.problems}
     )
 
 
-def own_columns(models: Iterable[Model]) -> list[str]:
-    """For the further keys in the lines of users' own tasks."""
-    keys = (key for x in models for line in x.lines if line["task"] not in BUILT_IN for key in line)
-    return [key for key in dict.fromkeys(keys) if key not in (*COLUMNS, *STAMPS, "interval")]
-
-
-def as_csv(rows: Iterable[Row], columns: Sequence[str]) -> str:
+def as_csv(rows: Iterable[Row], first_columns: Sequence[str] = ()) -> str:
+    """Every other key of a row gets a column after those. An `interval` is `low` and `high`."""
+    rows = [
+        row | dict(zip(("low", "high"), row.get("interval") or (), strict=False)) for row in rows
+    ]
+    keys = (key for row in rows for key in row if key != "interval")
+    columns = list(dict.fromkeys([*first_columns, *keys]))
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(map(_escape_formula, columns))
+    writer.writerows([_escape_formula(row.get(column)) for column in columns] for row in rows)
     return text.getvalue()
 
 
-def _which(group: Group, shape: Shape) -> Row:
+def _model_columns(group: Group, shape: Shape) -> Row:
     sizes = {
         "layers": shape.layers,
         "depth": shape.depth,
@@ -96,7 +98,7 @@ def _which(group: Group, shape: Shape) -> Row:
     return {"setting": group.number, "shape": shape.name, **sizes, **group.distinguishing}
 
 
-def _inert(value: Any) -> Any:
+def _escape_formula(value: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running text as a formula. Numbers stay numbers."""
     if isinstance(value, str) and (value[:1].isspace() or value.startswith(("=", "+", "-", "@"))):
         return f"'{value}"

@@ -1,4 +1,4 @@
-"""A study's report: its own sections, in the page that runs and sweeps have."""
+"""Writes a study's report, with the page template of runs and sweeps."""
 
 from collections.abc import Callable, Iterable
 
@@ -18,13 +18,8 @@ def write_study_page(
     folder, label = study.path / REPORT, Text("The paper's sizes.", "label")
     if departures := study.departures():
         label = Text(f"Reduced: not the paper's setting. Its {describe(departures)}.", "warning")
-    rows = []
-    for line in study.lines():
-        ends = dict(zip(("low", "high"), line.get("interval", ()), strict=False))
-        rows.append({key: line[key] for key in line if key != "interval"} | ends)
-    table = as_csv(rows, list(dict.fromkeys(key for row in rows for key in row)))
     body = [section for section in sections(study, Gallery(folder / "figures")) if section]
     notes = [label]
     if stale := "; ".join(study.stale()):
         notes.append(Text(f"Left out, since other code measured them: {stale}.", "warning"))
-    return write_page(folder, f"the {study.name} study", notes, body, source, table)
+    return write_page(folder, f"the {study.name} study", notes, body, source, as_csv(study.lines()))

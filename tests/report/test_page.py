@@ -9,9 +9,11 @@ from etils import epath
 from matplotlib.figure import Figure
 
 from igsm.cli.main import main
+from igsm.evaluation.intervals import share_line
+from igsm.evaluation.sets import plain_set
 from igsm.report.elements import Gallery
 from igsm.runs.config import load_config
-from tests.report.synthetic import add_accuracy, add_layers, evaluated_model, make_run
+from tests.report.synthetic import add_accuracy, add_layers, add_lines, evaluated_model, make_run
 
 NAME = "=1+1<img src=x onerror=alert(1)>"
 OUTPUT = '@SUM(A1) <script>alert("{{ 7 * 7 }}")</script>,\n=2'
@@ -99,6 +101,17 @@ def test_the_csv_has_the_stored_figures_and_the_differences(report):
     (row,) = rows_of(report, metric="paired difference", set="op=4")
     assert (row["layers"], row["against"], row["value"]) == ("4", "GPT2-1-2 head 16", "0.5")
     assert [row["value"] for row in rows_of(report, metric="read-out layer")] == ["2", "4", ""]
+
+
+def test_a_new_key_of_a_built_in_tasks_line_gets_a_column(tmp_path):
+    run = make_run(tmp_path, load_config("smoke"))
+    lines = [share_line("planning", 0.5, 100) | {"chance": 0.4, "computable": 1.0, "distance": 0}]
+    lines[0]["entropy"] = 1.5
+    add_lines(evaluated_model(run), "planning", plain_set(run.config, "test"), "", {}, lines.copy)
+    assert main(["report", str(tmp_path)]) == 0
+    (row,) = rows_of(tmp_path / "report", task="planning")
+    assert row["entropy"] == "1.5" and float(row["low"]) < 0.5 < float(row["high"])
+    assert not {"interval", "made_with", "cell"} & row.keys()
 
 
 def test_a_single_run_has_a_report_and_an_empty_folder_has_none(tmp_path, capsys):
