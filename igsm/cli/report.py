@@ -1,4 +1,4 @@
-"""`igsm report`."""
+"""`igsm report`: writes the HTML report of a run, a sweep or a study."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""`igsm selftest`."""
+"""`igsm selftest`: checks and times this machine's devices, and prints the result as JSON."""
 
 import collections
 import json

@@ -1,4 +1,4 @@
-"""`igsm study`."""
+"""`igsm study`: runs or resumes a companion study, and writes its report."""
 
 from collections.abc import Sequence
 

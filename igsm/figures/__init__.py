@@ -1,4 +1,4 @@
-"""What all plots and tables are made with. A task's own are in its module of `igsm.tasks`."""
+"""Saves and loads figures. The package holds the plotting helpers that tasks and reports share."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""Maps of what patching does, by layer."""
+"""Draws heat maps of activation-patching scores, by layer."""
 
 from collections.abc import Mapping
 

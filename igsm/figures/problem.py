@@ -1,4 +1,4 @@
-"""A problem's structure and its dependency graph, as in the paper's Figure 1."""
+"""Draws a problem's structure and dependency graph, as in the paper's Figure 1."""
 
 import textwrap
 from typing import Any

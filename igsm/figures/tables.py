@@ -1,4 +1,4 @@
-"""Result lines as tables, for the terminal and for the page."""
+"""Formats result lines as tables, for the terminal and for the report."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple

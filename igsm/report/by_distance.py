@@ -1,4 +1,4 @@
-"""Figures that compare a group's models along the graph: by distance, or by height."""
+"""Plots a group's results by distance from the question, and by the question's height."""
 
 import statistics
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from igsm.figures.axes import as_accuracy, grid_of_plots, whole_numbers_across
 from igsm.figures.tables import grouped
 from igsm.report.drawing import (
+    accuracy_label,
     means_and_seeds,
     shape_label,
     shape_style,
@@ -27,7 +28,7 @@ _LEGEND_ROWS = 14
 
 def along(axis: str, lines: Sequence[Line], key: str = "value") -> list[tuple[int, list[float]]]:
     found = sorted(grouped(lines, axis).items())
-    return [(place, [line[key] for line in own]) for (place,), own in found]
+    return [(place, [line[key] for line in at_place]) for (place,), at_place in found]
 
 
 def heights(on_split: SplitScores) -> Figure | None:
@@ -47,7 +48,7 @@ def heights(on_split: SplitScores) -> Figure | None:
             means_and_seeds(axes, points, **shape_style(group, shape))
         axes.set_title(name)
         as_heights(axes)
-    as_accuracy(plots, f"strictly correct\n({on_split.decoder}, {on_split.split} buckets)")
+    as_accuracy(plots, accuracy_label(on_split.decoder, on_split.split))
     shared_legend(figure)
     return figure
 
@@ -112,7 +113,9 @@ def layers_of_one_model(axes: Axes, lines: Sequence[Line], depth: int) -> None:
         shade = colormaps["viridis"](0.9 * (depth - layer) / max(1, depth - 1))
         points = along("distance", curve)
         means_and_seeds(axes, points, color=shade, marker="o", label=f"layer {layer}")
-    control = [(distance, [max(own)]) for distance, own in along("distance", lines, "untrained")]
+    control = [
+        (distance, [max(values)]) for distance, values in along("distance", lines, "untrained")
+    ]
     means_and_seeds(axes, control, label="untrained", color="C3", marker="s", linestyle="--")
     axes.axhline(READ_OUT_ACCURACY, color="0.4", linestyle=":", linewidth=1)
     axes.set_xlabel(_AXIS)

@@ -9,7 +9,7 @@ from igsm.errors import UserError
 from igsm.figures.axes import as_accuracy, grid_of_plots, whole_numbers_across
 from igsm.figures.tables import Table
 from igsm.report import tidy
-from igsm.report.drawing import MARKERS, means_and_seeds
+from igsm.report.drawing import MARKERS, accuracy_label, mean_title, means_and_seeds
 from igsm.report.elements import Element, Gallery, Section, Text
 from igsm.report.figures import mean_and_spread
 from igsm.report.groups import (
@@ -23,7 +23,13 @@ from igsm.report.groups import (
 )
 from igsm.report.models import SHAPE_KEYS, Model, Shape
 from igsm.report.paired import Comparison, Difference, Pairing
-from igsm.report.sections import HOW_TO_READ, differences_table, key_and_value, mixed_code
+from igsm.report.sections import (
+    HOW_TO_READ,
+    differences_table,
+    key_and_value,
+    mixed_code,
+    rates_warning,
+)
 from igsm.runs.config import flatten, require_key
 from igsm.runs.config.keys import default_config, defines_run
 
@@ -52,15 +58,17 @@ class Variant(NamedTuple):
     def scores_on(self, split: str) -> SplitScores:
         return SplitScores(self.group, split)
 
-    def other_differences(self, other: "Variant", own_rates: bool = False) -> list[str]:
-        """The keys, besides ours and the seed, that set the two apart."""
-        ours, theirs = (
-            setting_of(each.models[0]) | {key: each.models[0].run.config[key] for key in SHAPE_KEYS}
-            for each in (self, other)
-        )
-        allowed = {self.key, *(RATE_KEYS if own_rates else ())}
+    @property
+    def setting(self) -> dict[str, Any]:
+        model = self.models[0]
+        return setting_of(model) | {key: model.run.config[key] for key in SHAPE_KEYS}
+
+    def other_differences(self, other: "Variant", rates_may_differ: bool = False) -> list[str]:
+        """The keys, besides `key` and the seed, that set the two apart."""
+        setting, against = self.setting, other.setting
+        allowed = {self.key, *(RATE_KEYS if rates_may_differ else ())}
         allowed |= {FIRST_WEIGHTS} if self.key == "train.init_from" else set()
-        return sorted(key for key in ours.keys() - allowed if ours[key] != theirs[key])
+        return sorted(key for key in setting.keys() - allowed if setting[key] != against[key])
 
 
 def check_key(key: str) -> None:
@@ -80,18 +88,17 @@ def section(key: str, groups: Sequence[Group], gallery: Gallery, rows: list[tidy
     elements: list[Element | None] = []
     for number, family in enumerate(families, 1):
         runs = ", ".join(model.name for variant in family for model in variant.models)
-        own: list[Element | None] = [Text(f"Of the runs {runs}.")]
-        own.append(mixed_code([model for variant in family for model in variant.models]))
+        body: list[Element | None] = [Text(f"Of the runs {runs}.")]
+        body.append(mixed_code([model for variant in family for model in variant.models]))
         for rate in RATE_KEYS:
             rates = {each.name: each.models[0].run.config[rate] for each in family}
             if rate != key and len(set(rates.values())) > 1:
-                listed = "; ".join(f"{value} for {name}" for name, value in rates.items())
-                own.append(Text(f"Each shape has its own {rate}: {listed}.", "warning"))
+                body.append(rates_warning(rate, rates))
         for split in dict.fromkeys(x.split for each in family for x in split_scores(each.group)):
-            own += _on_split(
+            body += _on_split(
                 family, split, f"setting by {key} {number} {split}", pairing, gallery, rows
             )
-        elements.append(Section(f"Comparison {number}: {', '.join(x.name for x in family)}", own))
+        elements.append(Section(f"Comparison {number}: {', '.join(x.name for x in family)}", body))
     notes = [*_left_out(variants, families), *pairing.notes]
     if not families:
         notes.insert(0, f"No two runs differ in {key} alone, so nothing is compared.")
@@ -103,21 +110,21 @@ def _families(variants: Sequence[Variant]) -> list[list[Variant]]:
     """Those that can be compared. Each starts with the key's default, or else its least value."""
     families: list[list[Variant]] = []
 
-    def join(variant: Variant, own_rates: bool) -> None:
+    def join(variant: Variant, rates_may_differ: bool) -> None:
         for family in families:
             is_new = all(each.value != variant.value for each in family)
-            if is_new and not variant.other_differences(family[0], own_rates):
+            if is_new and not variant.other_differences(family[0], rates_may_differ):
                 family.append(variant)
                 return
         families.append([variant])
 
-    # Those with the very same rates find each other first, since theirs is the cleaner comparison.
+    # Those with the very same rates find each other first, since that is the cleaner comparison.
     for variant in variants:
-        join(variant, own_rates=False)
+        join(variant, rates_may_differ=False)
     alone = [family[0] for family in families if len(family) == 1]
     families = [family for family in families if len(family) > 1]
     for variant in alone:
-        join(variant, own_rates=variant.key in SHAPE_KEYS)
+        join(variant, rates_may_differ=variant.key in SHAPE_KEYS)
     default = flatten(default_config())[variants[0].key] if variants else None
     return [
         sorted(family, key=lambda each: (each.value != default, each.value))
@@ -178,13 +185,10 @@ def _on_split(
         + [mean_and_spread([line["value"] for _, line in scores(each, name)]) for name in names]
         for each in alike
     ]
-    title = (
-        f"Strictly correct, %: mean ± standard deviation over seeds ({decoder}, {split} buckets)"
-    )
     table = differences_table(f"Paired differences, {split} buckets", found, decoder, "variant")
     return [
         table._replace(note="") if found else None,
-        Table(title, ["variant", "seeds", "step", *names], means, labels=1),
+        Table(mean_title(decoder, split), ["variant", "seeds", "step", *names], means, labels=1),
         gallery.add(
             _by_op(alike, split, decoder), stem, "Bars run from the worst seed to the best."
         ),
@@ -193,10 +197,10 @@ def _on_split(
 
 def _unlike(variant: Variant, first: Variant, split: str, decoder: str) -> str:
     """Why their accuracies do not measure the same, if they do not."""
-    ours, theirs = variant.group, first.group
-    both_finished = all(each.step == each.config.train.steps for each in (ours, theirs))
-    if ours.step != theirs.step and not both_finished:
-        return f"its accuracy is of step {ours.step:,}, and that of {first.name} of {theirs.step:,}"
+    step, first_step = variant.group.step, first.group.step
+    both_finished = all(x.group.step == x.group.config.train.steps for x in (variant, first))
+    if step != first_step and not both_finished:
+        return f"its accuracy is of step {step:,}, and that of {first.name} of {first_step:,}"
     found = [each.scores_on(split).scores(each.shape, decoder=decoder) for each in (variant, first)]
     if not found[0]:
         return f"it has no accuracy with the {decoder} decoder"
@@ -209,12 +213,14 @@ def _unlike(variant: Variant, first: Variant, split: str, decoder: str) -> str:
 def _by_op(variants: Sequence[Variant], split: str, decoder: str) -> Figure:
     figure, (axes,) = grid_of_plots(1, inches=(4.5, 3.2))
     for rank, variant in enumerate(variants):
-        own = variant.scores_on(split)
-        points = [(op, own.values(variant.shape, name, decoder)) for name, op in own.ops.items()]
+        on_split = variant.scores_on(split)
+        points = [
+            (op, on_split.values(variant.shape, name, decoder)) for name, op in on_split.ops.items()
+        ]
         style = {"color": f"C{rank % 10}", "marker": MARKERS[rank % len(MARKERS)]}
         means_and_seeds(axes, points, label=variant.name.replace("$", r"\$"), **style)
     axes.set_xlabel("op")
     whole_numbers_across(axes)
     axes.legend(fontsize="small")
-    as_accuracy([axes], f"strictly correct\n({decoder}, {split} buckets)")
+    as_accuracy([axes], accuracy_label(decoder, split))
     return figure

@@ -16,6 +16,14 @@ from igsm.report.models import Shape
 DASHES, MARKERS = ("-", "--", ":", "-."), "os^Dv"
 
 
+def accuracy_label(decoder: str, split: str) -> str:
+    return f"strictly correct\n({decoder}, {split} buckets)"
+
+
+def mean_title(decoder: str, split: str) -> str:
+    return f"Strictly correct, %: mean ± standard deviation over seeds ({decoder}, {split} buckets)"
+
+
 def size_text(parameters: float) -> str:
     return EngFormatter(sep="")(float(f"{parameters:.3g}"))
 

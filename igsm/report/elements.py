@@ -1,4 +1,4 @@
-"""What a page is made of. They hold plain text, which the template escapes."""
+"""The elements of a report's page: text, pictures and sections. The template escapes them."""
 
 import base64
 import re
@@ -61,6 +61,6 @@ class Gallery:
     def remove_others(self) -> None:
         """An earlier report's figures may show results that have since been replaced."""
         for path in list(self._folder.iterdir()) if self._folder.exists() else []:
-            is_ours = path.suffix[1:] in FORMATS and path.name.startswith("setting-")
-            if is_ours and path.stem not in self._stems:
+            is_generated = path.suffix[1:] in FORMATS and path.name.startswith("setting-")
+            if is_generated and path.stem not in self._stems:
                 path.unlink()

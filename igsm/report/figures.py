@@ -1,4 +1,4 @@
-"""Figures that compare the accuracy and the training of a group's models."""
+"""Plots the accuracy and the training curves of a group's models."""
 
 import math
 import statistics
@@ -17,7 +17,9 @@ from igsm.report import paper
 from igsm.report.drawing import (
     DASHES,
     MARKERS,
+    accuracy_label,
     colour_of,
+    mean_title,
     means_and_seeds,
     shape_style,
     shared_legend,
@@ -39,8 +41,7 @@ def mean_heat_map(on_split: SplitScores) -> Figure:
         values = on_split.values(shape, name)
         return statistics.fmean(values) if values else math.nan, mean_and_spread(values)
 
-    title = f"Strictly correct, %: mean ± standard deviation over seeds ({_setting(on_split)})"
-    return _heat_map(on_split, entry, title)
+    return _heat_map(on_split, entry, mean_title(on_split.decoder, on_split.split))
 
 
 def best_heat_map(on_split: SplitScores) -> Figure:
@@ -54,9 +55,9 @@ def best_heat_map(on_split: SplitScores) -> Figure:
     def entry(shape: Shape, name: str) -> tuple[float, str]:
         if not (scores := tries[shape, name]):
             return math.nan, "-"
-        best, theirs = scores[0].line["value"], paper.figure_9(scores)
+        best, published = scores[0].line["value"], paper.figure_9(scores)
         text = percent(best) + "*" * (len(scores) < most)
-        return best, text if theirs is None else f"{text} ({percent(theirs)})"
+        return best, text if published is None else f"{text} ({percent(published)})"
 
     notes = [f"Best of {most}, over seeds and decoders"]
     if any(0 < len(scores) < most for scores in tries.values()):
@@ -85,7 +86,7 @@ def by_op(on_split: SplitScores) -> Figure:
         whole_numbers_across(axes)
         if axes.get_legend_handles_labels()[0]:
             axes.legend(fontsize="small")
-    as_accuracy(plots, f"strictly correct\n({_setting(on_split)})")
+    as_accuracy(plots, accuracy_label(on_split.decoder, on_split.split))
     return figure
 
 
@@ -112,7 +113,7 @@ def by_cost(on_split: SplitScores) -> Figure:
         text = size_text if label.startswith("parameters") else "{:.2g}".format
         axes.set_xticks(ticks, map(text, ticks))
         axes.set_xticks([], minor=True)
-    as_accuracy(plots, f"strictly correct\n({_setting(on_split)})")
+    as_accuracy(plots, accuracy_label(on_split.decoder, on_split.split))
     shared_legend(figure)
     return figure
 
@@ -129,7 +130,7 @@ def over_training(on_split: SplitScores) -> Figure | None:
             curve = {line["step"]: line["value"] for owner, line in scores if owner is model}
             _run_curve(axes, group, model, curve, marker=".")
         axes.set_title(name)
-    as_accuracy(plots, f"strictly correct\n({_setting(on_split)})")
+    as_accuracy(plots, accuracy_label(on_split.decoder, on_split.split))
     shared_legend(figure)
     return figure
 
@@ -162,17 +163,12 @@ def training_curves(group: Group) -> Figure | None:
     return figure
 
 
-def _setting(on_split: SplitScores) -> str:
-    return f"{on_split.decoder}, {on_split.split} buckets"
-
-
 def _run_curve(
     axes: Axes, group: Group, model: Model, curve: dict[int, float], **style: Any
 ) -> None:
     if curve:
-        rank = [shape for shape in group.shapes if shape.layers == model.shape.layers].index(
-            model.shape
-        )
+        same_depth = [shape for shape in group.shapes if shape.layers == model.shape.layers]
+        rank = same_depth.index(model.shape)
         style |= {"color": colour_of(group, model.shape), "linestyle": DASHES[rank % len(DASHES)]}
         axes.plot(list(curve), list(curve.values()), label=model.shape.name, linewidth=1.1, **style)
     axes.set_xlabel("step")

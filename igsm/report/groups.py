@@ -1,6 +1,6 @@
-"""Which results may stand side by side.
+"""Sorts runs into groups whose results can be compared.
 
-Runs are compared only if they differ in nothing but shape, seed and each shape's own learning rate,
+Runs are compared only if they differ in nothing but shape, seed and a learning rate for each shape,
 and their accuracies only at one step and with one set of evaluation settings.
 """
 
@@ -54,10 +54,10 @@ class Group:
         return list(dict.fromkeys(m for m, line in self.scores if line["step"] == self.step))
 
     @functools.cached_property
-    def own_rates(self) -> dict[str, dict[Shape, float]]:
+    def rates_by_shape(self) -> dict[str, dict[Shape, float]]:
         """The learning rates that differ from shape to shape."""
         rates = {key: {m.shape: m.run.config[key] for m in self.models} for key in RATE_KEYS}
-        return {key: own for key, own in rates.items() if len(set(own.values())) > 1}
+        return {key: by_shape for key, by_shape in rates.items() if len(set(by_shape.values())) > 1}
 
     @functools.cached_property
     def sizes(self) -> list[list[Shape]]:
@@ -141,20 +141,19 @@ def make_groups(models: Sequence[Model]) -> list[Group]:
         for alike in _alike(models, ignoring=RATE_KEYS)
         for part in ([alike] if _one_rate_a_shape(alike) else _alike(alike))
     ]
-    settings = [_shared_setting(own) for own in members]
+    settings = [_shared_setting(runs) for runs in members]
     varying = [key for each in settings for key in each if each[key] != settings[0][key]]
     return [
-        _group(number, own, {key: setting[key] for key in sorted(varying)})
-        for number, (own, setting) in enumerate(zip(members, settings, strict=True), 1)
+        _group(number, runs, {key: setting[key] for key in sorted(varying)})
+        for number, (runs, setting) in enumerate(zip(members, settings, strict=True), 1)
     ]
 
 
 def _alike(models: Sequence[Model], ignoring: Sequence[str] = ()) -> list[list[Model]]:
     members: dict[str, list[Model]] = {}
     for model in models:
-        members.setdefault(fingerprint(setting_of(model) | dict.fromkeys(ignoring)), []).append(
-            model
-        )
+        setting = fingerprint(setting_of(model) | dict.fromkeys(ignoring))
+        members.setdefault(setting, []).append(model)
     return list(members.values())
 
 
@@ -181,21 +180,25 @@ def _group(number: int, models: list[Model], distinguishing: dict[str, Any]) -> 
     scores, left_out = [], []
     seen: dict[tuple[Shape, int], Model] = {}
     for model in models:
-        own = [
+        accuracies = [
             Score(model, line)
             for line in (*model.other_accuracies, *where(model.lines, task="accuracy"))
             if line["metric"] in VERDICTS
         ]
-        first = seen.setdefault((model.shape, model.run.config.seed), model) if own else model
+        first = (
+            seen.setdefault((model.shape, model.run.config.seed), model) if accuracies else model
+        )
         if first is model:
-            scores += own
+            scores += accuracies
         else:
             left_out.append(f"{model.name} has the shape and the seed of {first.name}.")
     step = max((line["step"] for _, line in scores), default=0)
     final = [x for x in scores if (x.line["step"], x.line["metric"]) == (step, "accuracy")]
     # The same problems and context throughout; then one kind of each decoder and measurement.
-    kept = _commonest(final, lambda _: "", lambda line: (line["n"], *_how(line, "seed", "context")))
-    kept = _commonest(kept, lambda x: x["decoder"], lambda x: _how(x, "temperature", "beams"))
+    kept = _commonest(
+        final, lambda _: "", lambda line: (line["n"], *_settings(line, "seed", "context"))
+    )
+    kept = _commonest(kept, lambda x: x["decoder"], lambda x: _settings(x, "temperature", "beams"))
     kept = _commonest(kept, lambda line: line["cell"], lambda line: line["settings"])
     hashes = {line["settings"] for _, line in kept}
     for model in models:
@@ -210,7 +213,7 @@ def _group(number: int, models: list[Model], distinguishing: dict[str, Any]) -> 
     return Group(number, models, distinguishing, step, scores, left_out)
 
 
-def _how(line: Line, *keys: str) -> tuple:
+def _settings(line: Line, *keys: str) -> tuple:
     return tuple(map(line["made_with"].get, keys))
 
 
@@ -225,7 +228,7 @@ def _commonest(
     for score in scores:
         kinds.setdefault(within(score.line), {}).setdefault(kind(score.line), []).append(score)
 
-    def rank(own: list[Score]) -> tuple:
-        return len({score.model for score in own}), own[0].line["n"], len(own)
+    def rank(candidates: list[Score]) -> tuple:
+        return len({score.model for score in candidates}), candidates[0].line["n"], len(candidates)
 
     return [score for each in kinds.values() for score in sorted(each.values(), key=rank)[-1]]

@@ -1,4 +1,4 @@
-"""What a report knows of one run: its shape, its training curves and its results."""
+"""Reads one run for a report: its model's shape, its training curves and its results."""
 
 import dataclasses
 import json
@@ -21,7 +21,7 @@ CURVES = ("loss", "solution_loss", "accuracy")
 SHAPE_KEYS = ("model.layers", "model.heads", "model.head_dim", "model.mlp_dim")
 
 # Two of a task's measurements with the same values of these are of the same thing.
-_WHAT = ("metric", "set", "split", "decoder", "method", "parameters", "solutions")
+_QUANTITY_KEYS = ("metric", "set", "split", "decoder", "method", "parameters", "solutions")
 
 
 class Shape(NamedTuple):
@@ -100,18 +100,22 @@ def read_model(path: epath.Path, known_settings: dict[str, dict[str, Any]]) -> M
     for step in run.evaluated_steps():
         folder = path / "eval" / str(step)
         for task in dict.fromkeys([*BUILT_IN, *tasks_in(folder)]):
-            own = []
-            for lines_of_one in _standing(run, step, task):
+            measured = []
+            for lines_of_one in _current_measurements(run, step, task):
                 hashed = lines_of_one[0]["settings"]
                 # One object for each hash, so that it is read once, from any run that has it.
                 if not (made_with := known_settings.setdefault(hashed, {})):
                     made_with |= read_json(settings_path(folder, hashed))
-                own.append([line | {"task": task, "made_with": made_with} for line in lines_of_one])
-            shown = _largest(own) if task in BUILT_IN else _of_the_last_version(own)
+                measured.append(
+                    [line | {"task": task, "made_with": made_with} for line in lines_of_one]
+                )
+            shown = _largest(measured) if task in BUILT_IN else _of_newest_task_version(measured)
             lines += shown
             if task == "accuracy":
                 chosen = set(map(id, shown))
-                passed_over += [line for each in own for line in each if id(line) not in chosen]
+                passed_over += [
+                    line for each in measured for line in each if id(line) not in chosen
+                ]
     metrics = run.metrics()
     curves = {
         name: {line["step"]: line[name] for line in metrics if line.get(name) is not None}
@@ -120,7 +124,7 @@ def read_model(path: epath.Path, known_settings: dict[str, dict[str, Any]]) -> M
     return Model(path.name, run, Shape.of(run.config), curves, lines, passed_over)
 
 
-def _standing(run: Run, step: int, task: str) -> list[list[Line]]:
+def _current_measurements(run: Run, step: int, task: str) -> list[list[Line]]:
     """The task's measurements that no newer one has made stale, oldest first."""
     if task not in BUILT_IN:  # it is shown with its stored plot, which is of its newest results
         try:
@@ -129,21 +133,21 @@ def _standing(run: Run, step: int, task: str) -> list[list[Line]]:
             return []
         return [lines for lines in found if {"metric", "step", "cell"} <= lines[0].keys()]
     every = not_recomputed_since(results_of_run(run, step, task))
-    code = {_what(line): stored.code for stored in every for line in stored.lines}
+    code = {_quantity(line): stored.code for stored in every for line in stored.lines}
     once = {(x.name, x.lines[0]["settings"], x.code): x for x in every}.values()
     return [
         stored.lines
         for stored in sorted(once, key=every.index)
-        if all(code[_what(line)] == stored.code for line in stored.lines)
+        if all(code[_quantity(line)] == stored.code for line in stored.lines)
     ]
 
 
-def _what(line: Line) -> tuple:
-    return tuple(map(line.get, _WHAT))
+def _quantity(line: Line) -> tuple:
+    return tuple(map(line.get, _QUANTITY_KEYS))
 
 
-def _of_the_last_version(measured: list[list[Line]]) -> list[Line]:
-    """Without what an earlier text of a user's task measured."""
+def _of_newest_task_version(measured: list[list[Line]]) -> list[Line]:
+    """Drops what a user's task measured before its `version` or its source changed."""
     versions = [lines[0]["made_with"].get("version") for lines in measured]
     pairs = zip(measured, versions, strict=True)
     return [line for lines, version in pairs if version == versions[-1] for line in lines]
@@ -151,10 +155,10 @@ def _of_the_last_version(measured: list[list[Line]]) -> list[Line]:
 
 def _largest(measured: list[list[Line]]) -> list[Line]:
     """Of each figure, the measurement with the most cases; and of equals, the newest."""
-    by_size = sorted(measured, key=lambda own: max(line["n"] for line in own))
-    chosen = {own[0]["cell"]: own for own in by_size}
+    by_size = sorted(measured, key=lambda lines: max(line["n"] for line in lines))
+    chosen = {lines[0]["cell"]: lines for lines in by_size}
     # A figure can also be measured under two names, as when `probe.names` has changed.
-    winners = (own for own in by_size if chosen[own[0]["cell"]] is own)
-    cells = {_what(line): line["cell"] for own in winners for line in own}
-    kept = (own for own in measured if chosen[own[0]["cell"]] is own)
-    return [line for own in kept for line in own if cells[_what(line)] == line["cell"]]
+    winners = (lines for lines in by_size if chosen[lines[0]["cell"]] is lines)
+    names = {_quantity(line): line["cell"] for lines in winners for line in lines}
+    kept = (lines for lines in measured if chosen[lines[0]["cell"]] is lines)
+    return [line for lines in kept for line in lines if names[_quantity(line)] == line["cell"]]

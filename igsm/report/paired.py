@@ -1,4 +1,4 @@
-"""Differences between two shapes or variants, on the very same problems."""
+"""Computes paired differences in accuracy between two models, with confidence intervals."""
 
 import hashlib
 import math
@@ -50,10 +50,6 @@ class _Verdicts(NamedTuple):
     heights: np.ndarray
 
 
-def tall_part(name: str) -> str:
-    return f"{name}, height {TALL} and up"
-
-
 def pairs(group: Group) -> list[Comparison]:
     """Chosen by shape alone, so that no result picks its own comparison."""
     shapes, found = group.shapes, []
@@ -85,30 +81,30 @@ def over_problems(differences: np.ndarray) -> Interval:
     return max(-1.0, float(middle - half)), min(1.0, float(middle + half))
 
 
-def over_seeds(ours: np.ndarray, theirs: np.ndarray) -> Interval | None:
+def over_seeds(first: np.ndarray, second: np.ndarray) -> Interval | None:
     """Welch's 95% interval for the difference of two means, from each seed's accuracy."""
-    if min(len(ours), len(theirs)) < 2:
+    if min(len(first), len(second)) < 2:
         return None
-    variances = [each.var(ddof=1) / len(each) for each in (ours, theirs)]
-    middle, half = ours.mean() - theirs.mean(), 0.0
+    variances = [each.var(ddof=1) / len(each) for each in (first, second)]
+    middle, half = first.mean() - second.mean(), 0.0
     if total := sum(variances):
         freedom = total**2 / (
-            variances[0] ** 2 / (len(ours) - 1) + variances[1] ** 2 / (len(theirs) - 1)
+            variances[0] ** 2 / (len(first) - 1) + variances[1] ** 2 / (len(second) - 1)
         )
         half = stats.t.ppf(0.975, freedom) * math.sqrt(total)
     return float(middle - half), float(middle + half)
 
 
-def difference_of(pair: Comparison, name: str, ours: np.ndarray, theirs: np.ndarray) -> Difference:
+def difference_of(pair: Comparison, name: str, first: np.ndarray, second: np.ndarray) -> Difference:
     """From each side's verdicts, [seeds, problems]."""
-    each_problem = ours.mean(0) - theirs.mean(0)
+    each_problem = first.mean(0) - second.mean(0)
     value, problems = float(each_problem.mean()), over_problems(each_problem)
-    if both := over_seeds(ours.mean(1), theirs.mean(1)):
+    if both := over_seeds(first.mean(1), second.mean(1)):
         # Seeds that tie on these problems would not on others.
         low, high = with_seeds(problems, value, both[1] - value)
         both = max(-1.0, low), min(1.0, high)
     return Difference(
-        pair, name, len(each_problem), (len(ours), len(theirs)), value, problems, both
+        pair, name, len(each_problem), (len(first), len(second)), value, problems, both
     )
 
 
@@ -123,13 +119,14 @@ class Pairing:
         self,
         pair: Comparison,
         name: str,
-        ours: Sequence[Score],
-        theirs: Sequence[Score],
+        scores_of_shape: Sequence[Score],
+        scores_against: Sequence[Score],
         height: int = 0,
     ) -> Difference | None:
         """On the set `name`, from that `height` up. Each side has a score for each seed."""
         sides = [
-            [found for x in scores if (found := self._verdicts(x))] for scores in (ours, theirs)
+            [found for x in scores if (found := self._verdicts(x))]
+            for scores in (scores_of_shape, scores_against)
         ]
         if not all(sides):
             return None
@@ -140,7 +137,8 @@ class Pairing:
             return None
         counted = sides[0][0].heights >= height
         first, second = (np.array([each.correct[counted] for each in side]) for side in sides)
-        return difference_of(pair, tall_part(name) if height else name, first, second)
+        label = f"{name}, height {height} and up" if height else name
+        return difference_of(pair, label, first, second)
 
     def _verdicts(self, score: Score) -> _Verdicts | None:
         if id(score.line) not in self._read:
@@ -153,13 +151,13 @@ def differences(on_split: SplitScores, notes: list[str]) -> Iterator[Difference]
     pairing = Pairing(notes)
     for pair in pairs(on_split.group):
         for name in on_split.focus:
-            ours, theirs = (
+            first, second = (
                 on_split.scores(shape, set=name, decoder=on_split.decoder)
                 for shape in (pair.shape, pair.against)
             )
             has_tall = bool(on_split.scores(set=name, metric=WHEN_TALL))
             for height in (0, TALL)[: 1 + has_tall]:
-                if found := pairing.difference(pair, name, ours, theirs, height):
+                if found := pairing.difference(pair, name, first, second, height):
                     yield found
 
 

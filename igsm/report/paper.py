@@ -1,4 +1,4 @@
-"""The paper's figures, and whether a result of ours was made in the paper's setting.
+"""Looks up the paper's numbers, for results that were measured in the paper's setting.
 
 `paper.csv` holds the cells of Figures 3, 4, 7(a) and 9 of SOURCE.
 """
@@ -44,7 +44,7 @@ def _figures() -> dict[tuple[str, ...], float]:
 
 
 def nearest(config: ConfigDict) -> tuple[str, dict[str, tuple[Any, Any]]]:
-    """`med` or `hard`, and how the training departs from it, as (ours, the paper's) by key."""
+    """`med` or `hard`, and how the training departs from it, as (the run's, the paper's)."""
     departures = {
         name: {key: pair for key, pair in differences(config, preset).items() if key not in _FREE}
         for name, preset in _presets().items()

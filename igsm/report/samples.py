@@ -1,4 +1,4 @@
-"""A few of a model's solutions, each cut around its first mistake."""
+"""Picks a few of a model's solutions for the report, and marks each one's first mistake."""
 
 import itertools
 from collections.abc import Iterator

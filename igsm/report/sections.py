@@ -1,6 +1,6 @@
-"""What the page says of a group, of its accuracies on one split, and of one model."""
+"""Builds the report's sections: for a group of runs, for one split, and for one model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from igsm.evaluation.intervals import mean_share
 from igsm.figures import as_figure
@@ -42,6 +42,11 @@ def title(group: Group) -> str:
     return f"{name}: {family}_{group.config.data.format}"
 
 
+def rates_warning(key: str, rates: Mapping[str, float]) -> Text:
+    listed = "; ".join(f"{rate} for {name}" for name, rate in rates.items())
+    return Text(f"Each shape has its own {key}: {listed}.", "warning")
+
+
 def introduction(group: Group) -> Iterator[Text]:
     family, departures = paper.nearest(group.config)
     if departures:
@@ -59,9 +64,8 @@ def introduction(group: Group) -> Iterator[Text]:
         )
     if group.distinguishing:
         yield Text(f"What sets these runs apart: {_what_sets_apart(group)}.")
-    for key, rates in group.own_rates.items():
-        values = "; ".join(f"{rate} for {shape.name}" for shape, rate in rates.items())
-        yield Text(f"Each shape has its own {key}: {values}.", "warning")
+    for key, rates in group.rates_by_shape.items():
+        yield rates_warning(key, {shape.name: rate for shape, rate in rates.items()})
     if group.config.train.init_from and not group.models[0].first_weights:
         yield Text(
             "These runs did not record which checkpoint train.init_from gave them. They may have "
@@ -90,12 +94,12 @@ def mixed_code(models: Sequence[Model]) -> Text | None:
     for model, line in shown:
         made.setdefault(igsm_part(line["code"]), {})[f"{model.name} ({line['task']})"] = None
     # Runs with different blocks may well import different code, but one block's should not change.
-    own = {
+    stamps = {
         (model.run.config.model.block, line["task"], line["code"])
         for model, line in shown
         if UNKNOWN not in line["code"]
     }
-    if len(made) < 2 and len(own) == len({each[:2] for each in own}):
+    if len(made) < 2 and len(stamps) == len({each[:2] for each in stamps}):
         return None
     listed = "; ".join(f"{code or 'unrecorded'}: {', '.join(made[code])}" for code in made)
     return Text(
@@ -147,7 +151,7 @@ def accuracy_section(
             stem = f"setting {on_split.group.number} {on_split.split} {name}"
             elements.append(gallery.add(draw(on_split), stem, caption))
     elements.append(
-        Section("Means, spreads and best-of figures", [_seeds(on_split)], folded=several)
+        Section("Means, spreads and best-of figures", [_accuracy_table(on_split)], folded=several)
     )
     if differences:
         table = differences_table("Paired differences", differences, on_split.decoder)
@@ -174,19 +178,18 @@ def differences_table(
     return Table(f"{heading}: points of strict accuracy, {decoder}", header, rows, 4, HOW_TO_READ)
 
 
-def _seeds(on_split: SplitScores) -> Table:
+def _accuracy_table(on_split: SplitScores) -> Table:
     rows = []
     for shape in on_split.group.shapes:
         for name in on_split.sets:
             if scores := on_split.best(shape, name):
                 each = [on_split.values(shape, name, decoder) for decoder in on_split.decoders]
                 counts = "/".join(dict.fromkeys(str(len(values)) for values in each))
+                interval = mean_share(each[0], scores[0].line["n"]) or [None]
                 rows.append(
                     [
                         *(shape.name, name, counts, *map(figures.mean_and_spread, each)),
-                        interval_text(
-                            {"interval": mean_share(each[0], scores[0].line["n"]) or [None]}
-                        ),
+                        interval_text({"interval": interval}),
                         *(percent(scores[0].line["value"]), len(scores)),
                         percent(paper.figure_9(scores)),
                     ]
@@ -217,9 +220,9 @@ def read_out_section(group: Group, gallery: Gallery) -> Section | None:
         figure = by_distance.layers(group, cell=name, step=step, settings=hashed)
         caption = "The control is the untrained model's best layer. Guessing scores 50%."
         elements.append(gallery.add(figure, f"setting {group.number} layers {name}", caption))
-        for (metric,), own in grouped(alike, "metric").items():
+        for (metric,), of_metric in grouped(alike, "metric").items():
             heading = f"{metric.capitalize()}s: {name}; step {step:,}, settings {hashed}"
-            elements.append(_first_layers(heading, own))
+            elements.append(_first_layers(heading, of_metric))
     explanation = Text(
         "The read-out layer is the first from which nece tells the needed parameters at a distance "
         f"from the graph's unneeded ones, with a balanced accuracy of {READ_OUT_ACCURACY:.0%}. In "
@@ -236,8 +239,8 @@ def _first_layers(heading: str, lines: Sequence[Line]) -> Table:
         return f"{line['value'] or 'none'}" + (f" ({beside})" if beside else "")
 
     distances, rows = sorted({line["distance"] for line in lines}), []
-    for (model,), own in grouped(lines, "model").items():
-        found = {line["distance"]: text(line) for line in own}
+    for (model,), of_model in grouped(lines, "model").items():
+        found = {line["distance"]: text(line) for line in of_model}
         rows.append([model.name, model.shape.depth, *(found.get(d, "-") for d in distances)])
     header = ["model", "layers", *(f"distance {distance}" for distance in distances)]
     return Table(heading, header, rows, labels=1)

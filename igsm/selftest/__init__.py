@@ -1,4 +1,4 @@
-"""What to run on new hardware before spending money on it: checks, and then measurements."""
+"""Checks that igsm computes correctly on new hardware, and then measures its speed."""
 
 import functools
 import logging

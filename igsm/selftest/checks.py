@@ -1,4 +1,4 @@
-"""Each check returns what it found, or raises Failure."""
+"""Checks the generator, attention, sharding and checkpoints. A wrong result raises Failure."""
 
 import functools
 import hashlib

@@ -1,4 +1,4 @@
-"""Decoding with the cache on every device, against full passes that use none."""
+"""Checks decoding with the cache, on every device, against full passes that use none."""
 
 import jax
 import numpy as np
@@ -25,9 +25,9 @@ def cached_decoding(setting: Setting) -> str:
     model, texts = _decoded(setting, Decoder())
     places, shortfalls = _PROMPTS[:, None] + np.arange(_WRITTEN), []
     rows = np.arange(len(_PROMPTS))[:, None]
-    for own in np.unique(texts, axis=0):
-        logits = np.asarray(_forward(model, own))[rows, places - 1]
-        chosen = np.take_along_axis(logits, own[rows, places, None], -1)[..., 0]
+    for tokens in np.unique(texts, axis=0):
+        logits = np.asarray(_forward(model, tokens))[rows, places - 1]
+        chosen = np.take_along_axis(logits, tokens[rows, places, None], -1)[..., 0]
         shortfalls.append(logits.max(-1) - chosen)
     return within(np.max(shortfalls), 1e-3, "the written tokens' logits fall short of the best")
 

@@ -1,4 +1,4 @@
-"""The speed of each stage on all the devices together, after compiling."""
+"""Measures the speed of each stage on all the devices together, after compiling."""
 
 import functools
 import itertools

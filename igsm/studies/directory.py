@@ -42,7 +42,8 @@ Arrays = dict[str, np.ndarray]
 Outcome = tuple[list[Line], Arrays]
 
 
-def _deciding(flat: Mapping[str, Any]) -> dict[str, Any]:
+def _result_settings(config: ConfigDict) -> dict[str, Any]:
+    flat = flatten(config)
     return {key: flat[key] for key in flat if key.partition(".")[0] not in _HARMLESS_GROUPS}
 
 
@@ -88,13 +89,13 @@ class Study:
             lease.release()
 
     def departures(self) -> dict[str, tuple[Any, Any]]:
-        """Each size that is not the `paper` preset's, with our value and that one."""
+        """Each size that is not the `paper` preset's, as (this study's, the preset's)."""
         changes = self._differences(call_config_file(f"{self.name}:paper"))
         return {key: both for key, both in changes.items() if key not in ("seed", "model")}
 
     def settings(self) -> dict[str, Any]:
         """What its result lines' `settings` hash covers."""
-        return _deciding(flatten(self.config))
+        return _result_settings(self.config)
 
     def lines(self) -> list[Line]:
         """Those of the code that measured last."""
@@ -149,8 +150,10 @@ class Study:
         return self.path / folder / f"{fingerprint({'cell': measurement})}{suffix}.npz"
 
     def _differences(self, other: ConfigDict) -> dict[str, tuple[Any, Any]]:
-        ours, theirs = _deciding(flatten(self.config)), _deciding(flatten(other))
-        return {key: (ours[key], theirs[key]) for key in ours if ours[key] != theirs[key]}
+        settings, against = self.settings(), _result_settings(other)
+        return {
+            key: (settings[key], against[key]) for key in settings if settings[key] != against[key]
+        }
 
     def check_directory(self) -> None:
         """All of a directory's results are of one config, so another is refused."""
@@ -158,10 +161,10 @@ class Study:
             if any((self.path / name).exists() for name in _OTHERS_FILES):
                 raise UserError(f"{self.path} holds other work; give the study its own --workdir")
             return
-        earlier = Study.open(self.path)
-        if earlier.name != self.name:
-            raise UserError(f"{self.path} holds the study {earlier.name}; use another --workdir")
-        if changes := earlier._differences(self.config):
+        stored = Study.open(self.path)
+        if stored.name != self.name:
+            raise UserError(f"{self.path} holds the study {stored.name}; use another --workdir")
+        if changes := stored._differences(self.config):
             raise UserError(
                 f"{self.path} has another config: its {describe(changes)}; use another --workdir"
             )

@@ -198,7 +198,7 @@ def test_shapes_with_a_learning_rate_each_are_one_group_and_the_page_says_so(run
         runs.add(4, seed=seed, **{"train.learning_rate": 0.001})
     runs.add(**{"train.weight_decay": 0.0})
     tuned, other = runs.groups()
-    assert len(tuned.models) == 4 and not other.own_rates
+    assert len(tuned.models) == 4 and not other.rates_by_shape
     assert tuned.distinguishing == {"train.learning_rate": "by shape", "train.weight_decay": 0.05}
     said = "Each shape has its own train.learning_rate: 0.001 for GPT2-4-12; 0.002 for GPT2-12-12."
     assert said in [text.text for text in sections.introduction(tuned)]

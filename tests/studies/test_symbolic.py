@@ -11,9 +11,8 @@ from igsm.studies import load_study, run_study
 from igsm.studies.directory import Study
 from igsm.studies.symbolic import functions, mediation, representations
 from igsm.studies.symbolic.pretrained import PretrainedModel
-from igsm.studies.symbolic.tasks import Identity, LetterStrings, Words
+from igsm.studies.symbolic.tasks import WORD_SETS, Identity, LetterStrings, Words
 from igsm.studies.symbolic.text import Batch, Lexicon
-from igsm.studies.symbolic.words import WORD_SETS
 from tests.models.stored import patched_slowly, store
 
 POOL = [*string.ascii_lowercase, *map("".join, itertools.product("abcdef", repeat=2))]

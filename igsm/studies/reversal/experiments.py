@@ -122,9 +122,9 @@ def _train_together(study: Study, trial: Trial, seeds: range) -> list[Arrays]:
                 snapshot.save(stop, states)
                 saved_at, ever_saved = time.monotonic(), True
     states, kept = jax.device_get(states), []
-    for place, own in enumerate(drawn):
+    for place, of_seed in enumerate(drawn):
         model, _, history = jax.tree.map(lambda leaf: leaf[place], states)  # noqa: B023
-        pictures = _pictures(model, own) if trial.variant == DEFAULT else {}
+        pictures = _pictures(model, of_seed) if trial.variant == DEFAULT else {}
         kept.append({"measured": history, "history": history[..., 0], **pictures})
     return kept
 

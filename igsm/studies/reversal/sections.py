@@ -1,4 +1,4 @@
-"""What the report says of each experiment."""
+"""Builds the reversal study's report: a section for each experiment."""
 
 from collections.abc import Iterator, Sequence
 
@@ -41,7 +41,7 @@ def verdict(lines: Sequence[Line]) -> str:
     return f"{heading}. {'; '.join(parts)}." if parts else "No transformer has been trained."
 
 
-def _shown(lines: Sequence[Line], **wanted: str) -> str:
+def _mean_and_spread(lines: Sequence[Line], **wanted: str) -> str:
     found = next(iter(where(lines, **wanted)), None)
     if found is None or found["value"] is None:
         return "-" if found is None else "not finite"
@@ -54,12 +54,12 @@ def _table(title: str, lines: Sequence[Line], keys: Sequence[str]) -> Table:
         [
             *names,
             *(
-                _shown(own, **dict(zip(("metric", "split"), each, strict=False)))
+                _mean_and_spread(row_lines, **dict(zip(("metric", "split"), each, strict=False)))
                 for each in columns
             ),
-            next((f"{each['uniform']:.3g}" for each in own if "uniform" in each), "-"),
+            next((f"{each['uniform']:.3g}" for each in row_lines if "uniform" in each), "-"),
         ]
-        for names, own in grouped(lines, *keys).items()
+        for names, row_lines in grouped(lines, *keys).items()
     ]
     header = [*keys, *(", ".join(each) for each in columns), "uniform"]
     note = f"Mean ± standard deviation over {lines[0]['n']} seed(s)."
@@ -82,7 +82,7 @@ def _curves(study: Study, gallery: Gallery, name: str, lines: Sequence[Line]) ->
 
 
 def _weights(study: Study, gallery: Gallery, lines: Sequence[Line]) -> Iterator[Element | None]:
-    for (measurement, kind), own in grouped(lines, "cell", "variant").items():
+    for (measurement, kind), of_kind in grouped(lines, "cell", "variant").items():
         panels = study.arrays(measurement)
         cosines = figures.cosine_map(panels.pop("cosines"), "AB" if kind == "reversal" else "ABC")
         caption = (
@@ -92,7 +92,7 @@ def _weights(study: Study, gallery: Gallery, lines: Sequence[Line]) -> Iterator[
         yield gallery.add(figures.logit_maps(panels), f"E5 {kind} logits", caption)
         caption = f"{kind.capitalize()}: cosines of the entities' input embeddings."
         yield gallery.add(cosines, f"E5 {kind} cosines", caption)
-        table = _table(kind.capitalize(), own, ["facts", "split"])
+        table = _table(kind.capitalize(), of_kind, ["facts", "split"])
         yield table._replace(header=table.header[:-1], rows=[row[:-1] for row in table.rows])
 
 
@@ -101,9 +101,9 @@ def _sections(study: Study, gallery: Gallery) -> Iterator[Section]:
     caution = "E3 and E4 show the curse only if their training sets and the controls are learnt."
     yield Section("Summary", [Text(verdict(lines)), Text(caution)])
     for name, (title, claim) in EXPERIMENTS.items():
-        if own := where(lines, set=name):
-            elements = _weights(study, gallery, own) if name == "E5" else None
-            elements = elements or _curves(study, gallery, name, own)
+        if results := where(lines, set=name):
+            elements = _weights(study, gallery, results) if name == "E5" else None
+            elements = elements or _curves(study, gallery, name, results)
             yield Section(f"{name}. {title}", [Text(f"The paper: {claim}", "label"), *elements])
 
 

@@ -136,8 +136,8 @@ def _chain(full: int, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Drawn:
 
 def _in_context(rng: np.random.Generator, a: np.ndarray, b: np.ndarray) -> Drawn:
     def say(partners: np.ndarray) -> np.ndarray:
-        own, other = np.repeat(a, partners.shape[1]), partners.ravel()
-        return _say(_say(own, FORWARD, other), BOTH_WAYS, _say(other, BACKWARD, own))
+        entity, other = np.repeat(a, partners.shape[1]), partners.ravel()
+        return _say(_say(entity, FORWARD, other), BOTH_WAYS, _say(other, BACKWARD, entity))
 
     shuffled = rng.permuted(np.tile(b, (len(a), 1)), axis=1)
     splits = np.split(shuffled, [_TRAINED_PARTNERS], axis=1)

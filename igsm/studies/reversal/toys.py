@@ -1,4 +1,4 @@
-"""The models of the theorems. Each function is one run: `vmap` it over seeds."""
+"""Trains the bilinear and one-layer models of the theorems. `vmap` each function over seeds."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""What a config asks of the transformer: E3, E4 and their sweeps, E6 and E7."""
+"""Lists the transformers that a config trains: E3, E4 and their sweeps, E6 and E7."""
 
 import dataclasses
 from collections.abc import Iterator

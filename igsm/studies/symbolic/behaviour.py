@@ -1,4 +1,4 @@
-"""How often the model solves a task."""
+"""Measures the pretrained model's accuracy on each task."""
 
 import numpy as np
 

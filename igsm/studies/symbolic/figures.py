@@ -19,11 +19,11 @@ def accuracy(lines: Sequence[Line], paper: Mapping[int, float]) -> Figure:
     figure, (axes,) = _panels(1, 1, size=4)
     styles = {"accuracy": "ko-", "ABA accuracy": "C0.--", "ABB accuracy": "C1.--"}
     for metric, style in (styles | {"next token accuracy": "C7.:"}).items():
-        own = sorted(where(lines, metric=metric), key=lambda line: line["shots"])
-        shots = [line["shots"] for line in own]
-        axes.plot(shots, [line["value"] for line in own], style, label=metric)
+        points = sorted(where(lines, metric=metric), key=lambda line: line["shots"])
+        shots = [line["shots"] for line in points]
+        axes.plot(shots, [line["value"] for line in points], style, label=metric)
         if metric == "accuracy":
-            low, high = zip(*(line["interval"] for line in own), strict=True)
+            low, high = zip(*(line["interval"] for line in points), strict=True)
             axes.fill_between(shots, low, high, color="k", alpha=0.12)
     if paper:
         axes.plot(list(paper), list(paper.values()), "C3x", markersize=8, label="the paper")
@@ -38,10 +38,10 @@ def attention_maps(maps: Mapping[str, np.ndarray], labels: Mapping[str, Sequence
     figure, panels = _panels(len(maps), len(maps) // len(labels) or 1, size=3.2)
     for axes, (name, weights) in zip(panels, maps.items(), strict=True):
         figure.colorbar(axes.imshow(weights, vmin=0, vmax=weights[:, 1:].max()), shrink=0.7)
-        own = labels[name.rpartition(" ")[2]]
-        places = range(len(weights) - len(own), len(weights))
-        axes.set_xticks(places, own, fontsize="x-small")
-        axes.set_yticks(places, own, fontsize="x-small")
+        ticks = labels[name.rpartition(" ")[2]]
+        places = range(len(weights) - len(ticks), len(weights))
+        axes.set_xticks(places, ticks, fontsize="x-small")
+        axes.set_yticks(places, ticks, fontsize="x-small")
         axes.set(title=name, xlabel="key", ylabel="query")
     return figure
 
@@ -49,8 +49,8 @@ def attention_maps(maps: Mapping[str, np.ndarray], labels: Mapping[str, Sequence
 def ablation(lines: Sequence[Line]) -> Figure:
     kinds = grouped(lines, "kind")
     figure, panels = _panels(len(kinds), 3)
-    for axes, ((kind,), own) in zip(panels, kinds.items(), strict=True):
-        for (which,), curve in grouped(own, "ablated").items():
+    for axes, ((kind,), of_kind) in zip(panels, kinds.items(), strict=True):
+        for (which,), curve in grouped(of_kind, "ablated").items():
             axes.plot([x["count"] for x in curve], [x["value"] for x in curve], ".-", label=which)
         axes.set(
             title=kind, xlabel="heads set to zero", ylabel="answer probability", ylim=(0, None)

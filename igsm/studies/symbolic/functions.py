@@ -1,4 +1,4 @@
-"""What the heads are needed for, and what else they are: induction heads, or function vectors."""
+"""Ablates the heads, and compares them with induction heads and function-vector heads."""
 
 import functools
 from collections.abc import Sequence
@@ -24,11 +24,8 @@ def _answer_chances(
     batch: Batch,
 ) -> np.ndarray:
     """[rows, 1 + variants]: the answer's probability with nothing patched, then in each variant."""
-    model, base, answers = (
-        pretrained.model,
-        read(pretrained.model, batch.tokens),
-        batch.answers[:, None],
-    )
+    model, answers = pretrained.model, batch.answers[:, None]
+    base = read(model, batch.tokens)
     before = logits_of(model, base, choices=answers, log_probabilities=True)
     positions = positions_of(kind, batch)
     after = patch(

@@ -65,8 +65,8 @@ def score_heads(
     pairs = _solved_pairs(pretrained, task, kind != RETRIEVAL, wanted)
     count = sum(map(len, pairs))
     lines = [
-        line("solved pairs", name, len(own), wanted, kind=kind, rule=rule)
-        for rule, own in zip(task.rules, pairs, strict=True)
+        line("solved pairs", name, len(of_rule), wanted, kind=kind, rule=rule)
+        for rule, of_rule in zip(task.rules, pairs, strict=True)
     ]
     if not count:
         return [*lines, line("significant heads", name, None, 0, kind=kind)], {}
@@ -86,7 +86,11 @@ def score_heads(
     lines.append(line("significant heads", name, found, count, kind=kind, threshold=threshold))
     by_rule = dict(zip(task.rules, np.split(scores, [len(pairs[0])]), strict=True))
     for layer, head in np.argwhere(significant).tolist():
-        shown = {rule: own[:, layer, head].mean() for rule, own in by_rule.items() if len(own)}
+        shown = {
+            rule: of_rule[:, layer, head].mean()
+            for rule, of_rule in by_rule.items()
+            if len(of_rule)
+        }
         shown |= {"kind": kind, "layer": layer, "head": head}
         lines.append(line("head score", name, mean[layer, head], count, **shown))
     return lines, {"scores": scores, "significant": significant}
@@ -141,7 +145,7 @@ def layers_by_position(pretrained: PretrainedModel, task: Identity) -> Outcome:
         found = _solved_pairs(
             pretrained, task, abstract, max(wanted, pretrained.config.mediation.pairs[0])
         )
-        pairs = [own[:wanted] for own in found]
+        pairs = [of_rule[:wanted] for of_rule in found]
         if count := sum(map(len, pairs)):
             maps[kind] = mean = pretrained.over(scan, *_batches(pairs)).mean(0)
             layer, place = map(int, np.unravel_index(mean.argmax(), mean.shape))

@@ -1,4 +1,4 @@
-"""The frozen model under study: which prompts it solves, and what happens inside it."""
+"""Loads the pretrained model, runs it in batches, and grades its answers."""
 
 import dataclasses
 import math
@@ -113,11 +113,11 @@ class PretrainedModel:
             agreed = next((at for at, x in enumerate(answer) if x != guesses[at]), len(answer))
             written[row], first[row] = guesses[: agreed + 1], agreed > 0
         while written:
-            verdicts = {row: self._verdict(prompts[row], own) for row, own in written.items()}
+            verdicts = {row: self._verdict(prompts[row], output) for row, output in written.items()}
             correct[[row for row, verdict in verdicts.items() if verdict]] = True
             written = {row: written[row] for row, verdict in verdicts.items() if verdict is None}
             if written:
-                longer = [[*prompts[row].tokens, *own] for row, own in written.items()]
+                longer = [[*prompts[row].tokens, *output] for row, output in written.items()]
                 room = max(len(prompt.tokens) for prompt in prompts) + _LONGEST_OUTPUT
                 more = self._next_tokens(longer, 1, room).tolist()
                 written = {row: written[row] + x for row, x in zip(written, more, strict=True)}

@@ -1,4 +1,4 @@
-"""What the report says of each experiment."""
+"""Builds the symbolic study's report: a section for each experiment."""
 
 from collections.abc import Iterator, Sequence
 
@@ -62,32 +62,36 @@ def _number(value: object) -> str:
 
 def _pivot(title: str, lines: Sequence[Line], keys: Sequence[str], across: str) -> Table:
     columns, rows = list(dict.fromkeys(line[across] for line in lines)), []
-    for names, own in grouped(lines, *keys).items():
-        values = {line[across]: line["value"] for line in own}
-        rows.append([*map(_number, names), own[0]["n"], *(_number(values.get(x)) for x in columns)])
+    for names, row_lines in grouped(lines, *keys).items():
+        values = {line[across]: line["value"] for line in row_lines}
+        rows.append(
+            [*map(_number, names), row_lines[0]["n"], *(_number(values.get(x)) for x in columns)]
+        )
     return Table(title, [*keys, "n", *map(str, columns)], rows, len(keys))
 
 
 def _accuracy_table(study: Study, lines: Sequence[Line]) -> Table:
-    theirs, rows = paper.figures_of(study.config.model).accuracy, []
+    in_paper, rows = paper.figures_of(study.config.model).accuracy, []
     others = ("ABA accuracy", "ABB accuracy", "next token accuracy")
     for line in where(lines, metric="accuracy"):
         values = [where(lines, cell=line["cell"], metric=metric)[0]["value"] for metric in others]
-        ours = (_number(line["value"]), "{:.3f} to {:.3f}".format(*line["interval"]))
-        published = theirs.get(line["shots"], "-")
-        rows.append([line["shots"], line["n"], *ours, published, *map(_number, values)])
+        measured = (_number(line["value"]), "{:.3f} to {:.3f}".format(*line["interval"]))
+        published = in_paper.get(line["shots"], "-")
+        rows.append([line["shots"], line["n"], *measured, published, *map(_number, values)])
     header = ["shots", "n", "accuracy", "95%", "the paper", "ABA", "ABB", "next token"]
     return Table("Accuracy, with the terminator", header, rows, 0)
 
 
 def _heads_table(study: Study, lines: Sequence[Line]) -> Table:
-    theirs, rows = paper.figures_of(study.config.model).heads, []
+    in_paper, rows = paper.figures_of(study.config.model).heads, []
     for line in where(lines, metric="significant heads"):
         found = sorted(
             where(lines, cell=line["cell"], metric="head score"), key=lambda x: -x["value"]
         )
         best = ", ".join(f"{x['layer']}.{x['head']} ({x['value']:.2f})" for x in found[:5])
-        published = theirs.get(line["kind"]) if line["set"] == f"shots={paper.HEAD_SHOTS}" else None
+        published = (
+            in_paper.get(line["kind"]) if line["set"] == f"shots={paper.HEAD_SHOTS}" else None
+        )
         numbers = (line["n"], line["value"], published, line.get("threshold"))
         rows.append([line["set"], line["kind"], best or "-", *map(_number, numbers)])
     header = ["set", "kind", "best: layer.head (score)", "pairs", "heads", "the paper", "threshold"]
@@ -104,8 +108,8 @@ def summary(study: Study) -> list[Table]:
 
 
 def _head_maps(study: Study, gallery: Gallery, lines: Sequence[Line]) -> Iterator[Element | None]:
-    for (name,), own in grouped(where(lines, metric="significant heads"), "set").items():
-        arrays = {line["kind"]: study.arrays(line["cell"]) for line in own if line["n"]}
+    for (name,), of_set in grouped(where(lines, metric="significant heads"), "set").items():
+        arrays = {line["kind"]: study.arrays(line["cell"]) for line in of_set if line["n"]}
         if not arrays:
             yield Text(f"{name}: no pair was solved, so no head was scored.", "warning")
             continue
@@ -149,22 +153,22 @@ def _sections(study: Study, gallery: Gallery) -> Iterator[Section]:
     if elements:
         yield Section("Causal mediation", elements)
     for name, (title, method, keys) in _ANALYSES.items():
-        if own := where(lines, cell=name):
+        if results := where(lines, cell=name):
             elements = [Text(f"{method} With {config.mediation.shots[0]} shots.")]
-            if any(line.get("heads") == "substitutes" for line in own):
+            if any(line.get("heads") == "substitutes" for line in results):
                 elements.append(
                     Text("Substitutes are the top heads where none is significant.", "label")
                 )
-            if measured := [line for line in own if line["n"]]:
+            if measured := [line for line in results if line["n"]]:
                 elements += [_picture(study, gallery, name, measured), _pivot("", measured, *keys)]
             yield Section(
-                title, elements + [Text(_TOO_FEW, "warning")] * (len(measured) < len(own))
+                title, elements + [Text(_TOO_FEW, "warning")] * (len(measured) < len(results))
             )
     for name, title in _ANALOGIES.items():
-        if own := where(lines, set=name):
-            table = _pivot("", where(own, cell=f"{name}, accuracy"), ["metric"], "set")
+        if results := where(lines, set=name):
+            table = _pivot("", where(results, cell=f"{name}, accuracy"), ["metric"], "set")
             yield Section(
-                title, [Text("Inferred method."), table, *_head_maps(study, gallery, own)]
+                title, [Text("Inferred method."), table, *_head_maps(study, gallery, results)]
             )
 
 

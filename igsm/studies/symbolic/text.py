@@ -1,4 +1,4 @@
-"""Prompts as a model's tokenizer sees them."""
+"""Tokenizes and batches prompts, and records the positions to patch."""
 
 import functools
 import itertools
@@ -60,7 +60,7 @@ class Lexicon:
             tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         except Exception as error:  # the library raises no narrower kind
             raise UserError(f"cannot read {folder / 'tokenizer.json'}: {error}") from error
-        return Lexicon(tokenizer, [id_ for own in end_tokens(model) for id_ in own])
+        return Lexicon(tokenizer, [id_ for ids in end_tokens(model) for id_ in ids])
 
     def encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text).ids
