@@ -13,7 +13,9 @@ from igsm.report.drawing import MARKERS, accuracy_label, mean_title, means_and_s
 from igsm.report.elements import Element, Gallery, Section, Text
 from igsm.report.figures import mean_and_spread
 from igsm.report.groups import (
+    DECODER_KEYS,
     FIRST_WEIGHTS,
+    PROBLEM_KEYS,
     RATE_KEYS,
     Group,
     Score,
@@ -32,8 +34,6 @@ from igsm.report.sections import (
 )
 from igsm.runs.config import flatten, require_key
 from igsm.runs.config.keys import default_config, defines_run
-
-_SAME_EVALUATION = ("count", "seed", "context", "temperature", "beams")
 
 
 class Variant(NamedTuple):
@@ -187,7 +187,7 @@ def _on_split(
     ]
     table = differences_table(f"Paired differences, {split} buckets", found, decoder, "variant")
     return [
-        table._replace(note="") if found else None,
+        table if found else None,
         Table(mean_title(decoder, split), ["variant", "seeds", "step", *names], means, labels=1),
         gallery.add(
             _by_op(alike, split, decoder), stem, "Bars run from the worst seed to the best."
@@ -205,7 +205,8 @@ def _unlike(variant: Variant, first: Variant, split: str, decoder: str) -> str:
     if not found[0]:
         return f"it has no accuracy with the {decoder} decoder"
     settings = [scores[0].line["made_with"] for scores in found]
-    if other := [key for key in _SAME_EVALUATION if settings[0].get(key) != settings[1].get(key)]:
+    keys = (*PROBLEM_KEYS, *DECODER_KEYS)
+    if other := [key for key in keys if settings[0].get(key) != settings[1].get(key)]:
         return f"it was evaluated with another {' and '.join(other)} than {first.name}"
     return ""
 

@@ -22,6 +22,8 @@ from igsm.tasks.heights import BY_HEIGHT, WHEN_TALL
 
 VERDICTS = ("accuracy", "accuracy by paper", ANSWERS, BY_HEIGHT, WHEN_TALL)
 RATE_KEYS = ("train.learning_rate", "train.adam_learning_rate")
+# Two accuracies are comparable only if these evaluation settings agree.
+PROBLEM_KEYS, DECODER_KEYS = ("count", "seed", "context"), ("temperature", "beams")
 BY_SHAPE, FIRST_WEIGHTS = "by shape", "first weights"
 SAME_SIZE = 1.15  # the paper's shapes of one size differ by up to 13%
 
@@ -195,11 +197,9 @@ def _group(number: int, models: list[Model], distinguishing: dict[str, Any]) -> 
     step = max((line["step"] for _, line in scores), default=0)
     final = [x for x in scores if (x.line["step"], x.line["metric"]) == (step, "accuracy")]
     # The same problems and context throughout; then one kind of each decoder and measurement.
-    kept = _commonest(
-        final, lambda _: "", lambda line: (line["n"], *_settings(line, "seed", "context"))
-    )
-    kept = _commonest(kept, lambda x: x["decoder"], lambda x: _settings(x, "temperature", "beams"))
-    kept = _commonest(kept, lambda line: line["cell"], lambda line: line["settings"])
+    kept = _commonest(final, (), lambda line: (line["n"], *_settings(line, PROBLEM_KEYS)))
+    kept = _commonest(kept, ["decoder"], lambda line: _settings(line, DECODER_KEYS))
+    kept = _commonest(kept, ["cell"], lambda line: line["settings"])
     hashes = {line["settings"] for _, line in kept}
     for model in models:
         others = {
@@ -213,20 +213,21 @@ def _group(number: int, models: list[Model], distinguishing: dict[str, Any]) -> 
     return Group(number, models, distinguishing, step, scores, left_out)
 
 
-def _settings(line: Line, *keys: str) -> tuple:
+def _settings(line: Line, keys: Sequence[str]) -> tuple:
     return tuple(map(line["made_with"].get, keys))
 
 
 def _commonest(
-    scores: list[Score], within: Callable[[Line], Hashable], kind: Callable[[Line], Hashable]
+    scores: list[Score], within: Sequence[str], kind: Callable[[Line], Hashable]
 ) -> list[Score]:
-    """Among those with the same value of `within`, the scores of the `kind` that most runs have.
+    """Among those that agree in the keys `within`, the scores of the `kind` that most runs have.
 
     Of equals, that is the one with the most problems, then the most sets, and then the newest.
     """
     kinds: dict[Hashable, dict[Hashable, list[Score]]] = {}
     for score in scores:
-        kinds.setdefault(within(score.line), {}).setdefault(kind(score.line), []).append(score)
+        part = tuple(score.line[key] for key in within)
+        kinds.setdefault(part, {}).setdefault(kind(score.line), []).append(score)
 
     def rank(candidates: list[Score]) -> tuple:
         return len({score.model for score in candidates}), candidates[0].line["n"], len(candidates)

@@ -101,14 +101,12 @@ def read_model(path: epath.Path, known_settings: dict[str, dict[str, Any]]) -> M
         folder = path / "eval" / str(step)
         for task in dict.fromkeys([*BUILT_IN, *tasks_in(folder)]):
             measured = []
-            for lines_of_one in _current_measurements(run, step, task):
-                hashed = lines_of_one[0]["settings"]
+            for stored in _current_measurements(run, step, task):
+                hashed = stored[0]["settings"]
                 # One object for each hash, so that it is read once, from any run that has it.
                 if not (made_with := known_settings.setdefault(hashed, {})):
                     made_with |= read_json(settings_path(folder, hashed))
-                measured.append(
-                    [line | {"task": task, "made_with": made_with} for line in lines_of_one]
-                )
+                measured.append([line | {"task": task, "made_with": made_with} for line in stored])
             shown = _largest(measured) if task in BUILT_IN else _of_newest_task_version(measured)
             lines += shown
             if task == "accuracy":

@@ -143,7 +143,7 @@ class _Report:
             if headline := [each for name in names for each in _headline(found, name)]:
                 heading = f"{title}, {on_split.split} buckets, step {group.step:,}"
                 table = sections.differences_table(heading, headline, on_split.decoder)
-                self.answers += [table._replace(note=""), *filter(None, [mixed])]
+                self.answers += [table, *filter(None, [mixed])]
         caption = "One line for each run. Most tokens are random by design: judge by accuracy."
         curves = self.gallery.add(training_curves(group), f"setting {group.number} curves", caption)
         elements.append(curves and Section("Training", [curves]))

@@ -119,14 +119,13 @@ class Pairing:
         self,
         pair: Comparison,
         name: str,
-        scores_of_shape: Sequence[Score],
-        scores_against: Sequence[Score],
+        scores: Sequence[Score],
+        against: Sequence[Score],
         height: int = 0,
     ) -> Difference | None:
         """On the set `name`, from that `height` up. Each side has a score for each seed."""
         sides = [
-            [found for x in scores if (found := self._verdicts(x))]
-            for scores in (scores_of_shape, scores_against)
+            [found for x in side if (found := self._verdicts(x))] for side in (scores, against)
         ]
         if not all(sides):
             return None

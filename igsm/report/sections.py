@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from matplotlib.figure import Figure
+
 from igsm.evaluation.intervals import mean_share
 from igsm.figures import as_figure
 from igsm.figures.tables import Table, grouped, interval_text, percent, plain_table
@@ -119,43 +121,40 @@ def accuracy_section(
         f"eval.{key}={line['made_with'][key]}" for key in ("seed", "context") if line["made_with"]
     ]
     bars = "Points are means over seeds, and bars run from the worst seed to the best."
-    drawn = {
-        "mean": (several and figures.mean_heat_map, "A figure with no ± is of one seed."),
-        "best": (
-            several and figures.best_heat_map,
-            "As the paper's Figure 9. A best-of grows with the number of tries.",
-        ),
-        "op": (on_split.ops and figures.by_op, f"Accuracy against op. {bars}"),
-        "height": (
-            by_distance.heights,
-            f"A parameter with no inputs has height 0, and any other one more than its tallest "
-            f"input. {bars}",
-        ),
-        "planning": (
-            by_distance.planning,
-            f"How often the next parameter is a right one, after true steps alone. {bars}",
-        ),
-        "cost": (
-            several and figures.by_cost,
-            f"Along a line the width grows; from line to line, the depth. {bars}",
-        ),
-        "over training": (
-            figures.over_training,
-            "Each run's graded checkpoints. A curve that still climbs learns slowly, and one that "
-            "has levelled off may not learn at all. The learning rate decays, which flattens both.",
-        ),
-    }
     elements: list[Element | None] = [Text(f"{'; '.join(how)}.")]
-    for name, (draw, caption) in drawn.items():
-        if callable(draw):
-            stem = f"setting {on_split.group.number} {on_split.split} {name}"
-            elements.append(gallery.add(draw(on_split), stem, caption))
+
+    def add(figure: Figure | None, name: str, caption: str) -> None:
+        stem = f"setting {on_split.group.number} {on_split.split} {name}"
+        elements.append(gallery.add(figure, stem, caption))
+
+    if several:
+        add(figures.mean_heat_map(on_split), "mean", "A figure with no ± is of one seed.")
+        caption = "As the paper's Figure 9. A best-of grows with the number of tries."
+        add(figures.best_heat_map(on_split), "best", caption)
+    if on_split.ops:
+        add(figures.by_op(on_split), "op", f"Accuracy against op. {bars}")
+    caption = (
+        "A parameter with no inputs has height 0, and any other one more than its tallest input."
+    )
+    add(by_distance.heights(on_split), "height", f"{caption} {bars}")
+    caption = "How often the next parameter is a right one, after true steps alone."
+    add(by_distance.planning(on_split), "planning", f"{caption} {bars}")
+    if several:
+        caption = "Along a line the width grows; from line to line, the depth."
+        add(figures.by_cost(on_split), "cost", f"{caption} {bars}")
+    caption = (
+        "Each run's graded checkpoints. A curve that still climbs learns slowly, and one that "
+        "has levelled off may not learn at all. The learning rate decays, which flattens both."
+    )
+    add(figures.over_training(on_split), "over training", caption)
     elements.append(
         Section("Means, spreads and best-of figures", [_accuracy_table(on_split)], folded=several)
     )
     if differences:
         table = differences_table("Paired differences", differences, on_split.decoder)
-        elements.append(Section("All paired differences", [table], folded=True))
+        elements.append(
+            Section("All paired differences", [table._replace(note=HOW_TO_READ)], folded=True)
+        )
     return Section(f"Accuracy on the {on_split.split} buckets", elements)
 
 
@@ -175,7 +174,7 @@ def differences_table(
     ]
     header = ["question", side, "against", "set", "seeds", "difference"]
     header += ["95% over problems", "95% over seeds too", f"the {side} is"]
-    return Table(f"{heading}: points of strict accuracy, {decoder}", header, rows, 4, HOW_TO_READ)
+    return Table(f"{heading}: points of strict accuracy, {decoder}", header, rows, labels=4)
 
 
 def _accuracy_table(on_split: SplitScores) -> Table:

@@ -29,7 +29,7 @@ _BOOKKEEPING = ("cell", "checkpoint", "made_with")
 
 
 def model_rows(group: Group, model: Model, samples: Iterable[Sample]) -> Iterator[Row]:
-    which = _model_columns(group, model.shape) | {"run": model.name, "seed": model.run.config.seed}
+    which = _identity(group, model.shape) | {"run": model.name, "seed": model.run.config.seed}
     flops = functools.cache(model.run.flops)
     compared = {id(line) for _, line in group.scores}
 
@@ -55,7 +55,7 @@ def comparison_rows(on_split: SplitScores, differences: Iterable[Difference]) ->
             if scores := on_split.best(shape, name):
                 best = {"metric": "best accuracy by paper", "set": name, "n": len(scores)}
                 best |= {"value": scores[0].line["value"], "paper": paper.figure_9(scores)}
-                yield _model_columns(on_split.group, shape) | shared | best
+                yield _identity(on_split.group, shape) | shared | best
     yield from (difference_row(on_split, each.pair.shape, each) for each in differences)
 
 
@@ -68,7 +68,7 @@ def difference_row(on_split: SplitScores, shape: Shape, difference: Difference) 
     row |= {"kind": pair.question, "shape": pair.shape.name, "against": pair.against.name}
     row |= dict(zip(("low", "high", "seeds_low", "seeds_high"), ends, strict=True))
     return (
-        _model_columns(on_split.group, shape)
+        _identity(on_split.group, shape)
         | row
         | {"value": difference.value, "n": difference.problems}
     )
@@ -88,7 +88,7 @@ def as_csv(rows: Iterable[Row], first_columns: Sequence[str] = ()) -> str:
     return text.getvalue()
 
 
-def _model_columns(group: Group, shape: Shape) -> Row:
+def _identity(group: Group, shape: Shape) -> Row:
     sizes = {
         "layers": shape.layers,
         "depth": shape.depth,

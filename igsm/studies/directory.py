@@ -150,10 +150,8 @@ class Study:
         return self.path / folder / f"{fingerprint({'cell': measurement})}{suffix}.npz"
 
     def _differences(self, other: ConfigDict) -> dict[str, tuple[Any, Any]]:
-        settings, against = self.settings(), _result_settings(other)
-        return {
-            key: (settings[key], against[key]) for key in settings if settings[key] != against[key]
-        }
+        here, there = self.settings(), _result_settings(other)
+        return {key: (here[key], there[key]) for key in here if here[key] != there[key]}
 
     def check_directory(self) -> None:
         """All of a directory's results are of one config, so another is refused."""

@@ -49,9 +49,7 @@ def validate(config: ConfigDict) -> None:
 def _analyse(study: Study, pretrained: PretrainedModel, name: str) -> Outcome:
     settings = study.config.mediation
     found = {kind: study.arrays(f"shots={settings.shots[0]}, {kind}") for kind in KINDS}
-    kinds = {
-        kind: Heads.of(arrays, settings.substitutes) for kind, arrays in found.items() if arrays
-    }
+    kinds = {kind: Heads.of(each, settings.substitutes) for kind, each in found.items() if each}
     if not kinds:
         return [line("not measured", name, None, 0)], {}
     return _ANALYSES[name](pretrained, Identity(pretrained.lexicon, settings.shots[0]), kinds)

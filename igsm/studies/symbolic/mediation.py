@@ -86,11 +86,7 @@ def score_heads(
     lines.append(line("significant heads", name, found, count, kind=kind, threshold=threshold))
     by_rule = dict(zip(task.rules, np.split(scores, [len(pairs[0])]), strict=True))
     for layer, head in np.argwhere(significant).tolist():
-        shown = {
-            rule: of_rule[:, layer, head].mean()
-            for rule, of_rule in by_rule.items()
-            if len(of_rule)
-        }
+        shown = {rule: part[:, layer, head].mean() for rule, part in by_rule.items() if len(part)}
         shown |= {"kind": kind, "layer": layer, "head": head}
         lines.append(line("head score", name, mean[layer, head], count, **shown))
     return lines, {"scores": scores, "significant": significant}
