@@ -196,5 +196,5 @@ def causal_attention(
         return fused(q_BHTK, k_BHTK, v_BHTK)
     # The compiler cannot split a kernel, so each device runs it on its own rows.
     spec = PartitionSpec(mesh.axis_names)
-    on_own_rows = jax.shard_map(fused, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
-    return on_own_rows(q_BHTK, k_BHTK, v_BHTK)
+    per_device = jax.shard_map(fused, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+    return per_device(q_BHTK, k_BHTK, v_BHTK)

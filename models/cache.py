@@ -1,4 +1,4 @@
-"""What decoding keeps of the tokens that it has read."""
+"""The key-value cache for decoding, and the context that writes to it."""
 
 import dataclasses
 from typing import NamedTuple

@@ -33,17 +33,17 @@ def precision_of(dtype: Any) -> str | None:
 
 
 class RotaryStretch(NamedTuple):
-    """Llama 3's. A pair that turns under `few` times in the `context` is slowed by `factor`."""
+    """Llama 3's RoPE scaling, which goes by how often a pair turns in the `context`."""
 
     factor: float
-    few: float
-    many: float  # from so many turns on, a pair keeps its speed
+    low_freq_factor: float  # with fewer turns, a pair is slowed by `factor`
+    high_freq_factor: float  # from so many turns on, a pair keeps its speed
     context: int
 
 
 @dataclasses.dataclass(frozen=True)
 class UserBlock:
-    """A block that takes the place of ours. The counts are of one layer."""
+    """A block that takes the place of `Block`. The counts are of one layer."""
 
     name: str
     build: Callable[..., Any] = dataclasses.field(repr=False)  # from a config and a key

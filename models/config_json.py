@@ -82,10 +82,12 @@ def config_of(settings: Settings) -> ModelConfig:
         given = (name for name, value in fields.left.items() if value not in (None, {}))
         unknown = [name for name in given if not _HARMLESS.fullmatch(name)]
     else:
-        own = [f"architectures={classes!r}" for x in classes if not _STOCK_CLASS.fullmatch(x)]
-        if own := own + [f"auto_map={code!r}" for name in code if name.startswith("AutoModel")]:
+        custom = [f"architectures={classes!r}" for x in classes if not _STOCK_CLASS.fullmatch(x)]
+        if custom := custom + [
+            f"auto_map={code!r}" for name in code if name.startswith("AutoModel")
+        ]:
             raise PretrainedError(
-                f"{own[0]} names code of the model's own, which is not run; if it computes what "
+                f"{custom[0]} names code of the model's own, which is not run; if it computes what "
                 f"transformers' {family} does, remove that field"
             )
         unknown = [name for name, value in fields.left.items() if value and _COMPUTING.search(name)]
@@ -101,7 +103,7 @@ def _gpt2(fields: _Fields) -> ModelConfig:
     # transformers reads the other families' names too, and prefers them.
     aliases = {"hidden_size": "n_embd", "num_attention_heads": "n_head"}
     aliases |= {"num_hidden_layers": "n_layer", "max_position_embeddings": "n_positions"}
-    fields.left |= {own: fields.take(x) for x, own in aliases.items() if x in fields.left}
+    fields.left |= {name: fields.take(x) for x, name in aliases.items() if x in fields.left}
     fields.one_of("scale_attn_weights", True)
     fields.one_of("scale_attn_by_inverse_layer_idx", False)
     fields.one_of("add_cross_attention", False)
@@ -155,8 +157,8 @@ def _rotation(fields: _Fields, *kinds: str) -> dict[str, Any]:
     if table.one_of("rope_type", "default", *kinds) == "llama3":
         key = "original_max_position_embeddings"
         context = fields.size(key, table.size(key, fields.size("max_position_embeddings", 2048)))
-        factor, few, many = map(table.number, ("factor", "low_freq_factor", "high_freq_factor"))
-        stretch = RotaryStretch(factor, few, many, context)
+        factor, low, high = map(table.number, ("factor", "low_freq_factor", "high_freq_factor"))
+        stretch = RotaryStretch(factor, low, high, context)
     fields.left |= {f"rope_parameters.{name}": value for name, value in table.left.items()}
     return {"rotary_base": base, "rotary_stretch": stretch}
 

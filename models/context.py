@@ -1,4 +1,4 @@
-"""A block's only way to the other tokens of its text.
+"""`Context`: the interface through which a block reaches other tokens, such as by attention.
 
 Training, decoding and patching each give a block another kind of context. So a block is written
 once, and is right in all three as long as it treats each token alone apart from these calls.

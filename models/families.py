@@ -9,13 +9,13 @@ from models.config import ModelConfig
 
 
 class Family(NamedTuple):
-    modules: Mapping[str, str]  # their name for each of ours
-    weight: Callable[[ModelConfig, str, np.ndarray], np.ndarray]  # ours of that name, from theirs
+    modules: Mapping[str, str]  # Hugging Face's name for each `Transformer` module
+    weight: Callable[[ModelConfig, str, np.ndarray], np.ndarray]  # converts a stored tensor
     buffers: str  # a pattern for the stored tensors that transformers makes anew
 
 
 def stored_name(modules: Mapping[str, str], name: str, layer: int) -> str:
-    """Our `blocks.query.kernel` is their module's `weight`; so are a scale and an embedding."""
+    """Hugging Face's name for a leaf. It calls a kernel, a scale and an embedding `weight`."""
     module, _, kind = name.removeprefix("blocks.").partition(".")
     return f"{modules[module].format(layer)}.{'bias' if kind == 'bias' else 'weight'}"
 

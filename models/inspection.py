@@ -1,4 +1,4 @@
-"""What can be learnt of a block, ours or a user's, by running it apart from any model."""
+"""Runs a block alone, to count its weights and check that it keeps the rules of `Context`."""
 
 import dataclasses
 import functools

@@ -1,4 +1,4 @@
-"""All that the model knows of devices.
+"""Shards the model's weights and activations over a device mesh.
 
 Rows of a batch are spread over the whole mesh, and weights over its axis `fsdp`.
 """

@@ -1,4 +1,4 @@
-"""One of our models as Hugging Face's GPT-NeoX, which computes the same."""
+"""Converts a `Transformer` to the config and tensors of Hugging Face's GPT-NeoX."""
 
 import math
 from typing import Any
@@ -12,7 +12,7 @@ from models.layout import leaf_name
 from models.transformer import Transformer
 
 # The options that `neox_settings` writes out. Any other must be at its default.
-_CARRIED = (
+_EXPORTED = (
     *("layers", "heads", "head_dim", "mlp_dim", "rotary_base", "rotary_dim", "norm_epsilon"),
     *("tied", "parallel", "max_positions"),  # the last counts only with learned positions
 )
@@ -22,7 +22,7 @@ _ACTIVATIONS = {"gelu": "gelu_pytorch_tanh", "exact-gelu": "gelu"}
 def neox_settings(config: ModelConfig, context: int, end: int) -> dict[str, Any]:
     """Its config.json. The token `end` also starts and pads."""
     held = {"mlp": config.mlp in _ACTIVATIONS, "positions": config.positions == "none"}
-    if lost := config.departures(*_CARRIED, *(name for name in held if held[name])):
+    if lost := config.departures(*_EXPORTED, *(name for name in held if held[name])):
         options = ", ".join(f"model.{name}={value!r}" for name, value in lost.items())
         raise ValueError(f"a model with {options} cannot be exported, since GPT-NeoX lacks that")
     turned = config.turned if config.positions == "rotary" else 0
@@ -52,17 +52,17 @@ def neox_settings(config: ModelConfig, context: int, end: int) -> dict[str, Any]
 
 def neox_tensors(model: Transformer) -> dict[str, np.ndarray]:
     config = model.config
-    ours = {leaf_name(at): np.asarray(leaf) for at, leaf in jax.tree.leaves_with_path(model)}
+    weights = {leaf_name(at): np.asarray(leaf) for at, leaf in jax.tree.leaves_with_path(model)}
     for kind in ("kernel", "bias"):
         # One matrix, with each head's query, key and value side by side.
-        parts = [ours.pop(f"blocks.{part}.{kind}") for part in QKV]
+        parts = [weights.pop(f"blocks.{part}.{kind}") for part in QKV]
         leading = parts[0].shape[:-1]
         by_head = [part.reshape(*leading, config.heads, -1) for part in parts]
-        ours[f"blocks.query.{kind}"] = np.concatenate(by_head, -1).reshape(*leading, -1)
+        weights[f"blocks.query.{kind}"] = np.concatenate(by_head, -1).reshape(*leading, -1)
     return {
         stored_name(NEOX_MODULES, name, layer): np.ascontiguousarray(
             weight.T if name.endswith("kernel") else weight
         )
-        for name, stack in ours.items()
+        for name, stack in weights.items()
         for layer, weight in enumerate(stack if name.startswith("blocks.") else [stack])
     }

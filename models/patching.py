@@ -1,4 +1,4 @@
-"""Reads a model's insides, and runs it again with some of them replaced.
+"""Activation patching: reads a model's activations, and reruns it with some replaced.
 
 Besides the package's axes, N counts the variants that are run side by side, C the tokens whose
 logits are wanted, and W the window: each row's last tokens, from the first patched one on. What
@@ -56,9 +56,9 @@ def read(model: Transformer, tokens_BT: ArrayLike) -> Activations:
 
 @jax.jit
 def _read(model: Transformer, tokens_BT: ArrayLike) -> Activations:
-    first, turn = model.positioned(model.embed(jnp.asarray(tokens_BT)))
+    first, rotation = model.positioned(model.embed(jnp.asarray(tokens_BT)))
     places_1T = jnp.arange(first.shape[1])[None]
-    context_at = lambda depth, _: _Reading(model.config, depth, places_1T, turn)  # noqa: E731
+    context_at = lambda depth, _: _Reading(model.config, depth, places_1T, rotation)  # noqa: E731
     seen = walk(model.config, model.blocks, first, context_at).seen
     return seen._replace(states=jnp.concatenate([first[None], seen.states]))
 
@@ -207,8 +207,8 @@ class _Patching(Context):
             given = jnp.take_along_axis(self.donor.heads[depth], places, 2)
         here_BW1 = self.inside(self.variant.positions_BT[..., None])
         replaced = here_BW1[:, None] & self.variant.heads_LH[depth][:, None, None]
-        own = masked_attention(q_BHTK, k, v, self.sees_BWS)
-        return jnp.where(replaced, given.astype(own.dtype), own)
+        unpatched = masked_attention(q_BHTK, k, v, self.sees_BWS)
+        return jnp.where(replaced, given.astype(unpatched.dtype), unpatched)
 
     def finish(self, before_BTD: Array, after_BTD: Array) -> Array:
         depth, given = self.depth, jnp.zeros(())
@@ -232,7 +232,7 @@ def _resume(
     length = base.states.shape[2]
     start_B1 = jnp.maximum(last_B + 1 - window, 0)[:, None]
     places_BW = start_B1 + jnp.arange(window)
-    _, turn = model.positioned(base.states[0, :, :window], places_BW)
+    _, rotation = model.positioned(base.states[0, :, :window], places_BW)
     # The keys are those of the unpatched run up to the window, and then the window's own.
     earlier = length - window
     sees_BWS = jnp.concatenate(
@@ -249,7 +249,7 @@ def _resume(
                 model.config,
                 depth,
                 places_BW,
-                turn,
+                rotation,
                 base=base,
                 donor=donor,
                 variant=variant,

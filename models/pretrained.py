@@ -105,10 +105,10 @@ def load_pretrained(
     if settings["model_type"] == "gpt2":
         config = _with_gpt2_positions(config, settings, tensors, where)
     shapes = jax.eval_shape(lambda: Transformer(config, jax.random.key(0)))
-    _require_just_these(shapes, family, tensors, where)
+    _require_same_tensors(shapes, family, tensors, where)
 
-    def weight_of(ours: str, layer: int) -> np.ndarray:
-        return family.weight(config, ours, tensors[_their_name(family, ours, layer)]())
+    def weight_of(leaf: str, layer: int) -> np.ndarray:
+        return family.weight(config, leaf, tensors[_tensor_name(family, leaf, layer)]())
 
     shapes = laid_out(shapes, mesh or Mesh(jax.devices()[:1], ("fsdp",)))
     return jax.tree.map_with_path(functools.partial(_load, weight_of, dtype), shapes)
@@ -119,15 +119,15 @@ def _short_name(key: str) -> str:
     return _PREFIX.sub("", key).replace("embed_out.", "lm_head.")
 
 
-def _their_name(family: Family, ours: str, layer: int = 0) -> str:
-    return _short_name(stored_name(family.modules, ours, layer))
+def _tensor_name(family: Family, leaf: str, layer: int = 0) -> str:
+    return _short_name(stored_name(family.modules, leaf, layer))
 
 
 def _with_output_layer(config: ModelConfig, family: Family, tensors: Tensors) -> ModelConfig:
     """As in transformers, a stored one overrules "tied". A mere copy is taken out of `tensors`."""
     if not config.tied or _HEAD not in tensors:
         return config
-    embedding = tensors.setdefault(_their_name(family, "embedding"), tensors[_HEAD])
+    embedding = tensors.setdefault(_tensor_name(family, "embedding"), tensors[_HEAD])
     if not np.array_equal(embedding(), tensors[_HEAD]()):
         return dataclasses.replace(config, tied=False)
     del tensors[_HEAD]
@@ -158,23 +158,25 @@ def _with_gpt2_positions(
     stored = [tensors.pop(name)().astype(np.float32) for name in names]
     # Its code turns by the stored speeds, so it was trained with any rounding that they have.
     for dtype in ("float32", "bfloat16", "float16"):
-        ours = rotary_speeds(rounded := dataclasses.replace(config, rotary_dtype=dtype))
-        if all(x.shape == ours.shape and np.allclose(x, ours, 1e-5, 0) for x in stored):
+        speeds = rotary_speeds(rounded := dataclasses.replace(config, rotary_dtype=dtype))
+        if all(x.shape == speeds.shape and np.allclose(x, speeds, 1e-5, 0) for x in stored):
             return rounded
     raise PretrainedError(
         f"{names[0]} in {where} does not turn whole heads by rope_theta={config.rotary_base}"
     )
 
 
-def _require_just_these(shapes: Transformer, family: Family, tensors: Tensors, where: str) -> None:
+def _require_same_tensors(
+    shapes: Transformer, family: Family, tensors: Tensors, where: str
+) -> None:
     layers = shapes.config.layers
     stored = [int(found[1]) + 1 for key in tensors if (found := _LAYER.match(key))]
     if max(stored, default=layers) != layers:
         raise PretrainedError(
             f"the weights in {where} have {max(stored)} layers, and config.json says {layers}"
         )
-    ours = [leaf_name(path) for path, _ in jax.tree.leaves_with_path(shapes)]
-    used = {_their_name(family, name, layer) for name in ours for layer in range(layers)}
+    leaves = [leaf_name(path) for path, _ in jax.tree.leaves_with_path(shapes)]
+    used = {_tensor_name(family, name, layer) for name in leaves for layer in range(layers)}
     if missing := used - tensors.keys():
         raise PretrainedError(f"{where} lacks the weight {min(missing)}")
     if unused := [key for key in tensors.keys() - used if not re.fullmatch(family.buffers, key)]:

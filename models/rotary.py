@@ -22,7 +22,8 @@ def rotary_speeds(config: ModelConfig) -> np.ndarray:
     speeds = config.rotary_base ** -(np.arange(0, config.turned, 2) / config.turned)
     if stretch := config.rotary_stretch:
         turns = stretch.context * speeds / (2 * np.pi)
-        speeds *= np.interp(turns, (stretch.few, stretch.many), (1 / stretch.factor, 1))
+        bounds = (stretch.low_freq_factor, stretch.high_freq_factor)
+        speeds *= np.interp(turns, bounds, (1 / stretch.factor, 1))
     return speeds.astype(np.float32).astype(jnp.dtype(config.rotary_dtype)).astype(np.float32)
 
 

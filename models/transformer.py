@@ -28,9 +28,9 @@ class Transformer(nnx.Module):
         embedding_key, blocks_key, position_key, output_key = jax.random.split(key, 4)
         self.config = config
         if config.embedding == "summed":
-            own_key, group_key, use_key = jax.random.split(embedding_key, 3)
+            token_key, group_key, use_key = jax.random.split(embedding_key, 3)
             # Small, so that at first the tokens of a group differ only by their use.
-            self.embedding = table(own_key, config.vocab_size, config.embedding_std / 10)
+            self.embedding = table(token_key, config.vocab_size, config.embedding_std / 10)
             self.group_embedding = table(group_key, config.token_groups)
             self.use_embedding = table(use_key, TOKEN_USES)
         else:

@@ -1,4 +1,4 @@
-"""The one walk through the layers, for training, decoding, probes and patching alike."""
+"""The loop over a model's layers, shared by training, decoding, probes and patching."""
 
 import contextlib
 from collections.abc import Callable
@@ -57,14 +57,14 @@ def walk(
         layer = jax.checkpoint(layer, prevent_cse=False, policy=is_product)
     state, depths = (by_row(x_BTD), carried), jnp.arange(stop)
     if start is not None:
-        state, seen = jax.lax.fori_loop(start, stop, lambda at, own: layer(own, at)[0], state), None
+        state, seen = jax.lax.fori_loop(start, stop, lambda at, now: layer(now, at)[0], state), None
     elif (for_gradients or may_unroll) and config.unroll and stop:
         # Not scan's own `unroll`, which still stacks all that the backward pass needs.
         # Nor indexing, whose gradient pads each layer's to the size of all.
         stacks, structure = jax.tree.flatten(blocks)
         each = [
-            jax.tree.unflatten(structure, own)
-            for own in zip(*map(jnp.unstack, stacks), strict=True)
+            jax.tree.unflatten(structure, leaves)
+            for leaves in zip(*map(jnp.unstack, stacks), strict=True)
         ]
         every = []
         for number, depth in enumerate(jnp.unstack(depths)):
@@ -72,13 +72,13 @@ def walk(
             # Else a CPU's compiler sums the residual stream's gradient anew for every layer.
             state = (jax.lax.optimization_barrier(x_BTD), carried)
             every.append(seen)
-        seen = jax.tree.map(lambda *own: jnp.stack(own), *every)
+        seen = jax.tree.map(lambda *parts: jnp.stack(parts), *every)
     else:
         # Scanning over the weights gives the cheapest gradient, but goes round them only once.
         once = (
             jax.tree.map(lambda weights: weights[:stop], blocks) if stop <= config.layers else None
         )
-        state, seen = jax.lax.scan(lambda own, at: layer(own, *at), state, (depths, once))
+        state, seen = jax.lax.scan(lambda now, at: layer(now, *at), state, (depths, once))
     return Walked(*state, seen)
 
 

@@ -49,13 +49,14 @@ def final_answer(reply: str, problem: ParsedProblem) -> int | None:
     """None if there is none, or more than one. `reply` is without thoughts and markers."""
     marked = _normal(reply).rstrip()
     text = _plain(marked)
-    claims, steps = list(_claims(text, problem)), list(_own_steps(text, problem))
+    claims, steps = list(_claims(text, problem)), list(_steps_defining_question(text, problem))
     if alone := _ALONE_AT_THE_END.search(marked[-_REACH:]):
         claims.append(_Claim(len(text), frozenset([int(alone[1])])))
     if not (places := [each.place for each in claims + steps if each.values]):
         return None
     end = _start_of_next_problem(text, min(places), problem)
-    claims, steps = ([each for each in own if each.place <= end] for own in (claims, steps))
+    claims = [each for each in claims if each.place <= end]
+    steps = [each for each in steps if each.place <= end]
     if claims and claims[-1].voids:
         return None
     last = max(each.place for each in claims + steps if each.values)
@@ -131,7 +132,7 @@ def _values(text: str, names: list[str]) -> tuple[frozenset[int | None], bool]:
     return frozenset(values), bool(re.match(r"\W*[^\W\d]{2}", sentence)) and len(offers) == 1
 
 
-def _own_steps(text: str, problem: ParsedProblem) -> Iterator[_Claim]:
+def _steps_defining_question(text: str, problem: ParsedProblem) -> Iterator[_Claim]:
     head, place = f"Define {problem.question} as ", -1
     while (place := text.find(head, place + 1)) >= 0:
         rest = text[place + len(head) : place + len(head) + 4 * _REACH]

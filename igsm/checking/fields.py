@@ -1,4 +1,4 @@
-"""The fields of a record, in the forms in which people save them."""
+"""Reads and validates a record's fields, in the various forms in which they get saved."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Puts together the verdicts on one output."""
+"""Grades one output against one parsed problem: the strict, paper and answer verdicts."""
 
 from collections.abc import Container
 
@@ -6,10 +6,9 @@ from igsm.checking.answers import final_answer
 from igsm.checking.markers import without_filler
 from igsm.checking.output import Output, read_output
 from igsm.checking.paper import passes_released_checker
-from igsm.checking.plan import first_wrong_step
 from igsm.checking.problem import ParsedProblem
 from igsm.checking.strict import StrictReader, is_retry, read_head
-from igsm.checking.verdict import Fault, Mistake, Verdict
+from igsm.checking.verdict import PLAN_ONLY, Fault, Mistake, Verdict
 
 # What line breaks, indents and an answer line may add to a solution that is not padded.
 _LAYOUT_SHARE, _ANSWER_LINE = 0.25, 64
@@ -82,6 +81,7 @@ def is_padded(problem: ParsedProblem, output: str) -> bool:
 
 
 def _check_plan(problem: ParsedProblem, written: Output, cut_off: bool) -> Verdict:
+    """A plan is the needed parameters, each once and after its inputs, in any such order."""
     steps = written.sentences
 
     def first_fault(strict: bool) -> Fault | None:
@@ -89,7 +89,7 @@ def _check_plan(problem: ParsedProblem, written: Output, cut_off: bool) -> Verdi
         if not ending and written.closing:  # a plan has no answer
             ending = (Mistake.MALFORMED, len(steps))
         ending = (Mistake.CUT_OFF, len(steps)) if cut_off else ending
-        return first_wrong_step(steps, problem, strict) or ending
+        return _first_wrong_step(steps, problem, strict) or ending
 
     if (fault := first_fault(strict=True)) is None:
         return Verdict(True, True, 0, 0, steps=tuple(steps), answer_correct=True)
@@ -103,6 +103,27 @@ def _check_plan(problem: ParsedProblem, written: Output, cut_off: bool) -> Verdi
         parameter=steps[index] if index < len(steps) else None,
         steps=tuple(steps[:index]),
     )
+
+
+def _first_wrong_step(steps: list[str], problem: ParsedProblem, strict: bool) -> Fault | None:
+    """Unless `strict`, a step may be unneeded or repeated, as the paper's checker allows."""
+    known: set[str] = set()
+    for index, name in enumerate(steps):
+        mistake = _plan_mistake(name, known, problem)
+        if mistake and (strict or mistake not in PLAN_ONLY):
+            return mistake, index
+        known.add(name)
+    return None
+
+
+def _plan_mistake(name: str, known: set[str], problem: ParsedProblem) -> Mistake | None:
+    if name not in problem.parameters:
+        return Mistake.UNKNOWN_PARAMETER if "'s " in name else Mistake.MALFORMED
+    if not known.issuperset(problem.parameters[name].inputs):
+        return Mistake.NOT_READY
+    if name in known:
+        return Mistake.REPEATED
+    return None if name in problem.needed else Mistake.NOT_NEEDED
 
 
 def _read_steps(

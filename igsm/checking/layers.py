@@ -1,4 +1,4 @@
-"""The layers that a problem may have, worked out from its text and a list of names.
+"""Infers a problem's category layers from its text and a list of names.
 
 The sentences join items into connected groups, and fix the layers within each. Listed names and
 totals then say how low a group stands. What they leave open gives several possible layers, as
@@ -36,7 +36,7 @@ def infer_layers(
 
     Items keep the hierarchy's order. A category of which no item is mentioned is empty.
     """
-    names = [{category: [list(own)] for category, own in each.items()} for each in hierarchies]
+    names = [{category: [list(items)] for category, items in each.items()} for each in hierarchies]
     edges, others = next(_pairs(read_statements(problem, question), question, names))
     mentioned = set(itertools.chain(*edges, *others))
     if unknown := mentioned - _all_names(names):
@@ -50,7 +50,7 @@ def infer_layers(
             "a problem takes all its names from one"
         )
     for layers in _listed(*_groups(edges, others, names), [hierarchy]):
-        return {name: sorted(own, key=hierarchy[name][0].index) for name, own in layers.items()}
+        return {name: sorted(items, key=hierarchy[name][0].index) for name, items in layers.items()}
     raise UserError(
         f"the problem does not fit the hierarchy {' > '.join(hierarchy)}; in A's B, B must be an "
         "item of the next category, or a lower category"
@@ -85,7 +85,7 @@ def possible_layers(
 
 
 def _all_names(names: Names) -> set[str]:
-    return set().union(*names, *(group for x in names for own in x.values() for group in own))
+    return set().union(*names, *(group for x in names for groups in x.values() for group in groups))
 
 
 def _pairs(
@@ -97,7 +97,7 @@ def _pairs(
     cuts = {name: _cuts(name) for name in (*stated, *others)}
     if not asks_for_plan(question):
         cuts[asked] = [owner_and_owned(question)]
-    known = _all_names(names) if any(len(own) > 1 for own in cuts.values()) else set()
+    known = _all_names(names) if any(len(ways) > 1 for ways in cuts.values()) else set()
     for pairs in _cuttings(cuts, {}, known):
         yield [pairs[name] for name in stated], [pairs[name] for name in others]
 
@@ -114,13 +114,13 @@ def _cuttings(
     cuts: Mapping[str, list[Pair]], chosen: dict[str, Pair], listed: set[str]
 ) -> Iterator[dict[str, Pair]]:
     """Names that are listed, or certain in one parameter, settle the cuts of others."""
-    chosen = chosen | {name: own[0] for name, own in cuts.items() if len(own) == 1}
+    chosen = chosen | {name: ways[0] for name, ways in cuts.items() if len(ways) == 1}
     while waiting := [name for name in cuts if name not in chosen]:
         known, tied = listed.union(*chosen.values()), {}
         for name in waiting:
             most = max(len(known.intersection(cut)) for cut in cuts[name])
             tied[name] = [cut for cut in cuts[name] if len(known.intersection(cut)) == most]
-        if not (settled := {name: own[0] for name, own in tied.items() if len(own) == 1}):
+        if not (settled := {name: ways[0] for name, ways in tied.items() if len(ways) == 1}):
             for cut in tied[waiting[0]]:
                 yield from _cuttings(cuts, chosen | {waiting[0]: cut}, listed)
             return
@@ -171,7 +171,7 @@ def _tops(group: Group, totals: Sequence[Pair], hierarchy: GroupedHierarchy) -> 
     return range(min([len(order) - max(group.values()), *room]))
 
 
-def _layers(
+def _placed_in_layers(
     groups: Sequence[Group], tops: Sequence[int], totals: Sequence[Pair], order: Sequence[str]
 ) -> Layers:
     items: list[list[str]] = [[] for _ in order]
@@ -195,12 +195,15 @@ def _listed(groups: Sequence[Group], totals: Sequence[Pair], names: Names) -> It
             [
                 top
                 for top in _tops(group, totals, hierarchy)
-                if all(any(x in own for own in listed[top + depth]) for x, depth in group.items())
+                if all(
+                    any(x in item_group for item_group in listed[top + depth])
+                    for x, depth in group.items()
+                )
             ]
             for group in groups
         ]
         for tops in _combinations(choices):
-            yield _layers(groups, tops, totals, list(hierarchy))
+            yield _placed_in_layers(groups, tops, totals, list(hierarchy))
 
 
 def _unlisted(
@@ -216,14 +219,14 @@ def _unlisted(
             continue
         # The others move together, so as to fill any layer.
         for *tops, shared in _combinations([*room[: len(fixed)], range(len(hierarchy) - 1)]):
-            tops += [min(shared, own[-1]) for own in room[len(fixed) :]]
-            layers = _layers([*fixed, *free], tops, totals, list(hierarchy))
+            tops += [min(shared, allowed[-1]) for allowed in room[len(fixed) :]]
+            layers = _placed_in_layers([*fixed, *free], tops, totals, list(hierarchy))
             found.append((len(set(tops)) > 1, layers))
     if not found and totals:
         raise UserError(f"no layers fit its totals; {_REMEDY}")
     if not found:
         order = [f"layer {n + 1}" for n in range(1 + max(max(x.values()) for x in groups))]
-        return [_layers(groups, [0] * len(groups), totals, order)]
+        return [_placed_in_layers(groups, [0] * len(groups), totals, order)]
 
     # Those in which every item has a holder come first, and so stand for their kind.
     choices = [layers for _, layers in sorted(found, key=lambda each: each[0])]
@@ -231,7 +234,9 @@ def _unlisted(
     marks += [category for each in names for category in each if f"'s {category}" in unstated]
     kinds: dict[tuple[int | None, ...], Layers] = {}
     for layers in [each for each in choices if all(each.values())] or choices:
-        depths = {x: n for n, (name, own) in enumerate(layers.items()) for x in (name, *own)}
+        depths = {
+            x: n for n, (name, members) in enumerate(layers.items()) for x in (name, *members)
+        }
         first = depths.get(marks[0], 0) if marks else 0
         kinds.setdefault(tuple(depths[x] - first if x in depths else None for x in marks), layers)
     return list(kinds.values())

@@ -20,12 +20,12 @@ _START = rf"\s*+(?:{_END})*+"
 _OPENER = rf"(?:{_LOST}|(?:Question|Problem):)\s*+(?=The number of each |How many )"
 _CLOSERS = (_LOST, Phrase.SOLUTION, "Solution:")
 _PROMPT = re.compile(
-    rf"{_START}(?:(?:<problem>(?P<ours>[^<]*+))?<solution>"
-    rf"|{_OPENER}(?P<theirs>[^<{_LOST}]*?)(?:{'|'.join(_CLOSERS)})"
+    rf"{_START}(?:(?:<problem>([^<]*+))?<solution>"
+    rf"|{_OPENER}([^<{_LOST}]*?)(?:{'|'.join(_CLOSERS)})"
     rf"|{_LOST}(?=\s*+(?:Define |{_LOST})))"
 )
 _BEFORE_PROBLEM = re.compile(rf"{_START}(?:<problem>|{_OPENER})?")
-_PLAN_PROMPT = re.compile(r"(?:\s*+(?:<end>)++)?(?=[^?<]* What does )(?P<ours>[^?<]*+)(?<= need)\?")
+_PLAN_PROMPT = re.compile(r"(?:\s*+(?:<end>)++)?(?=[^?<]* What does )([^?<]*+)(?<= need)\?")
 _LOST_ANSWER = re.compile(rf"{_LOST}(?= ?-?[0-9])")
 _THOUGHT = re.compile(
     r"<(/?)(?:think|thinking|thought|reasoning)>|\[(/?)THINK\]|<\|(?:begin|(end))_of_thought\|>"

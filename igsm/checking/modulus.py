@@ -1,4 +1,4 @@
-"""Notices records that have lost a smaller modulus than the default, from their numbers alone."""
+"""Detects records with no `modulus` whose numbers point to a smaller one than the default."""
 
 import re
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Grades outputs against a record, under all the layers that it leaves possible."""
+"""Grades outputs against a record, under every choice of category layers that fits it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -32,8 +32,10 @@ def check(record: Record, output: str, names: Names | None = None) -> Verdict:
     """
     if not isinstance(output, str):
         raise UserError("the output to grade must be text")
-    is_own = isinstance(record, Mapping) and output == record.get("solution")
-    return grade_record(record, [output], names, "solution" if is_own else "output").verdicts[0]
+    is_reference = isinstance(record, Mapping) and output == record.get("solution")
+    return grade_record(record, [output], names, "solution" if is_reference else "output").verdicts[
+        0
+    ]
 
 
 def parse_problem(record: Record, names: Names | None = None) -> ParsedProblem:
@@ -122,15 +124,17 @@ def _parameters(readings: Readings) -> set[str]:
 
 
 def _verdict(
-    readings: Readings, output: str, cut_off: bool, has_answer: bool, is_own_solution: bool
+    readings: Readings, output: str, cut_off: bool, has_answer: bool, is_reference: bool
 ) -> Verdict:
     """Where readings disagree, working that is right with the paper's kind of layers decides."""
     real = _parameters(readings)
     verdicts = [grade(each, output, cut_off, real) for each in readings]
-    usual = [x for x, own in zip(verdicts, readings, strict=True) if _is_full(own)] or verdicts
+    usual = [
+        x for x, reading in zip(verdicts, readings, strict=True) if _is_full(reading)
+    ] or verdicts
     best = max(usual, key=lambda x: (x.correct, x.correct_by_paper, len(x.steps)))
     if best.correct:
-        is_settled = has_answer or is_own_solution or all(each.correct for each in usual)
+        is_settled = has_answer or is_reference or all(each.correct for each in usual)
     elif has_answer:
         is_settled = not any(each.correct for each in verdicts)
     else:

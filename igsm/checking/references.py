@@ -1,4 +1,4 @@
-"""Holds a problem to the `answer` and the `solution` that its record comes with."""
+"""Checks that a record's `answer` and `solution` agree with its problem."""
 
 import re
 from typing import Any

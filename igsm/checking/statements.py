@@ -1,4 +1,4 @@
-"""The grammar of a problem and its question. It needs no list of names."""
+"""Parses a problem's sentences and its question. It needs no list of names."""
 
 import re
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The strict reading of a solution's steps, one sentence at a time."""
+"""Checks a solution's steps for the strict verdict, one sentence at a time."""
 
 import re
 from dataclasses import dataclass
@@ -91,17 +91,7 @@ class StrictReader:
 
     def _bind(self, clause: re.Match[str], mistakes: list[Mistake]) -> Mistake | None:
         """Gives a clause's letter its meaning, or says why not. Lesser mistakes are collected."""
-        (
-            letter,
-            left,
-            operator,
-            right,
-            left_quoted,
-            operator_quoted,
-            right_quoted,
-            copied,
-            result,
-        ) = clause.groups()
+        letter, left, operator, right, *quoted, copied, result = clause.groups()
         if letter in self._letters:
             return Mistake.LETTER_REUSED
         value, modulus = int(result), self._problem.modulus
@@ -109,11 +99,7 @@ class StrictReader:
             a, b = self._operand(left, mistakes), self._operand(right, mistakes)
             if a is None or b is None:
                 return Mistake.UNKNOWN_LETTER
-            if (a.value, operator, b.value) != (
-                int(left_quoted),
-                operator_quoted,
-                int(right_quoted),
-            ):
+            if quoted != [str(a.value), operator, str(b.value)]:
                 mistakes.append(Mistake.MISQUOTED_VALUE)
             elif OPERATORS[operator](a.value, b.value) % modulus != value:
                 mistakes.append(Mistake.ARITHMETIC)

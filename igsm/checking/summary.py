@@ -1,4 +1,4 @@
-"""Sums up many verdicts."""
+"""Summarises many verdicts: accuracies, first mistakes and pass@k."""
 
 import math
 import statistics

@@ -1,4 +1,4 @@
-"""The one spelling in which problems, names and outputs are compared."""
+"""Normalises text for comparison, and shortens values for error messages."""
 
 # Keeps `int()` cheap, whatever a model writes.
 MAX_DIGITS = 18

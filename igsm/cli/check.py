@@ -75,8 +75,8 @@ def _with_problem(record: Record | UserError, key: str) -> Record | UserError:
     """A whole decoded sequence starts with its own problem."""
     if isinstance(record, UserError) or fields.problem_texts(record):
         return record
-    own = {"problem": record.get(key)}
-    return record | own if fields.is_igsm(own) else record
+    posed = {"problem": record.get(key)}
+    return record | posed if fields.is_igsm(posed) else record
 
 
 def _with_default_modulus(lines: Iterable[Line]) -> Iterator[Line]:
@@ -131,9 +131,9 @@ class _Grader:
     def verdicts(self, record: Record, line: int) -> list[dict[str, Any]]:
         outputs, is_list = _outputs(record, self._key)
         if self._modulus:
-            if (own_modulus := fields.stated_modulus(record)) not in (None, self._modulus):
+            if (stated := fields.stated_modulus(record)) not in (None, self._modulus):
                 raise UserError(
-                    f"the record's `modulus` is {own_modulus}, and --modulus is {self._modulus}; "
+                    f"the record's `modulus` is {stated}, and --modulus is {self._modulus}; "
                     "leave out the one that is wrong"
                 )
             record = record | {"modulus": self._modulus}
@@ -144,10 +144,12 @@ class _Grader:
             k: v for k, v in record.items() if k not in (*_TEXTS, self._key) and _is_short(v)
         }
         for sample, verdict in enumerate(verdicts):
-            own = {"line": line} | ({"sample": sample} if is_list else {})
-            own |= verdict.to_json()
-            shown.append(own | {key: value for key, value in carried.items() if key not in own})
-            self._add(verdict, digest, answer, own | record)
+            result = {"line": line} | ({"sample": sample} if is_list else {})
+            result |= verdict.to_json()
+            shown.append(
+                result | {key: value for key, value in carried.items() if key not in result}
+            )
+            self._add(verdict, digest, answer, result | record)
         return shown
 
     def _add(self, verdict: Verdict, problem: bytes, answer: int | None, values: Record) -> None:

@@ -1,4 +1,4 @@
-"""`igsm export`."""
+"""`igsm export`: writes a checkpoint as a Hugging Face model."""
 
 import argparse
 from collections.abc import Sequence

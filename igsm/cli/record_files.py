@@ -1,4 +1,4 @@
-"""Files of records: JSON lines, which may be compressed, a JSON list, or Parquet."""
+"""Reads and writes files of records: JSON lines (compressed too), a JSON list, or Parquet."""
 
 import bz2
 import contextlib

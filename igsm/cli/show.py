@@ -1,4 +1,4 @@
-"""`igsm show`: draws one problem."""
+"""`igsm show`: prints one problem and plots its graphs."""
 
 import textwrap
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`igsm templates`: Result 1, as a result line."""
+"""`igsm templates`: prints a lower bound on the number of solution templates (Result 1)."""
 
 import json
 from collections.abc import Sequence

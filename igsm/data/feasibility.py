@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from igsm.data.forks import require_own_jax
+from igsm.data.forks import require_not_forked
 from igsm.data.graphs.problems import Problems, draw_problems, find_cores
 from igsm.data.settings import ProblemSet
 from igsm.data.source import Capacity, Source
@@ -14,7 +14,7 @@ _TRIAL_ROUNDS = 1000
 
 
 def draw_chunk(source: Source, indices: np.ndarray) -> Problems:
-    require_own_jax()
+    require_not_forked()
     problems = draw_problems(source, indices)
     if not np.all(problems.found):
         raise RuntimeError("the generator ran out of attempts; raise max_ip or lower op")
@@ -37,7 +37,7 @@ def check_feasible(problems: ProblemSet, capacity: Capacity | None = None) -> No
 
     Whether an `op` can be reached has no closed form, so this tries to draw some of each.
     """
-    require_own_jax()
+    require_not_forked()
     source = Source.create(problems, seed=0, stream="reach", capacity=capacity)
     lanes = np.arange(CHUNK, dtype=np.int32)
     ops = trial_ops(problems, CHUNK)

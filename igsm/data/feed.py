@@ -1,4 +1,4 @@
-"""The trainer's own rows, for any other trainer.
+"""Serves igsm's training rows as a Grain dataset, for use with another trainer.
 
 Each process has its rows made by a helper process of its own, on the CPU. So the dataset can be
 forked, as a PyTorch `DataLoader` does, and JAX never takes the trainer's accelerator.
@@ -84,7 +84,7 @@ class _RowSource:
 
 
 class _Helper:
-    """It starts with the first request, and ends when its input is closed."""
+    """The helper process. It starts with the first request, and ends when its input is closed."""
 
     def __init__(self, order: _Order) -> None:
         self._order, self._lock = order, threading.Lock()
@@ -118,9 +118,8 @@ class _Helper:
             pickle.dump((self._order, number), self._process.stdin)
             self._process.stdin.flush()
             answer = pickle.load(self._process.stdout)
-        except (
-            BaseException
-        ) as error:  # its reply may be half read, so the next request starts anew
+        except BaseException as error:
+            # Its reply may be half read, so the next request starts a new process.
             _end(vars(self).pop("_process"), os.getpid())
             if isinstance(error, EOFError | BrokenPipeError):
                 raise ChildProcessError("the process that makes the rows has ended") from error

@@ -8,7 +8,7 @@ from igsm.jax_internals import has_started
 _inherited = False
 
 
-def require_own_jax() -> None:
+def require_not_forked() -> None:
     if _inherited:
         raise UserError(
             "this process was forked from one that has used JAX, so the generator would hang; use "

@@ -44,8 +44,7 @@ def with_prompts(
         raise UserError(f"--shots must be from 0 to {MAX_SHOTS}, not {shots}")
     if not problems.world.kind.has_numbers:
         raise UserError("--shots teaches whole solutions, so it cannot go with --tokens plan")
-    training = dataclasses.replace(problems, split="train", retry_rate=0.0)
-    training = dataclasses.replace(training, answer_only=False)
+    training = dataclasses.replace(problems, split="train", retry_rate=0.0, answer_only=False)
     count, capacity = shots and shots + _SPARE_SHOTS, Capacity.covering(problems)
     drawn = chunks(training, count, seed, stream="shots", capacity=capacity)
     examples = [
@@ -55,8 +54,10 @@ def with_prompts(
     ]
 
     def with_prompt(record: Record) -> Record:
-        own = _sentences(record)
-        shown = list(itertools.islice((text for its, text in examples if its != own), shots))
+        asked = _sentences(record)
+        shown = list(
+            itertools.islice((text for stated, text in examples if stated != asked), shots)
+        )
         if len(shown) < shots:
             raise UserError(f"this world has too few different problems for --shots {shots}")
         rules = _RULES.format(modulus=problems.world.modulus)

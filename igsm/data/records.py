@@ -129,8 +129,8 @@ def records_of(world: World, chunk: Chunk, labels: bool = False) -> Iterator[Rec
             "format": "qp" if text.startswith(Phrase.PROBLEM + Phrase.HOW_MANY) else "pq",
         }
         if facts is not None:
-            own = Facts(*(field[lane] for field in facts))
-            record["labels"] = _labels(own, slot_names(record["layers"]))
+            problem_facts = Facts(*(field[lane] for field in facts))
+            record["labels"] = _labels(problem_facts, slot_names(record["layers"]))
         yield record
 
 

@@ -30,9 +30,8 @@ logger = logging.getLogger(__name__)
 class Rows(NamedTuple):
     tokens: Array  # [rows, context]
     roles: Array
-    places_earlier: Array | None = (
-        None  # of plan tokens: how many places earlier a step could have come
-    )
+    # With plan tokens: how many places earlier each step could have come.
+    places_earlier: Array | None = None
 
 
 class _Packing(NamedTuple):

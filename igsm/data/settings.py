@@ -1,4 +1,4 @@
-"""What defines a distribution of problems, and the limits on it."""
+"""`World` and `ProblemSet`: the settings of a distribution of problems, and their validation."""
 
 import dataclasses
 import os

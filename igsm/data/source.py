@@ -1,4 +1,4 @@
-"""A problem set and a seed, in the form that the jitted generator takes."""
+"""Converts a problem set and a seed into the pytree that the jitted generator takes."""
 
 import dataclasses
 import hashlib
@@ -124,10 +124,9 @@ class Source:
             raise UserError(f"a seed must be a whole number from 0 up, not {seed!r}")
         # Format, variants and world stay out of the key: they dress up the same problems.
         named = f"{seed} {stream} {problems.split} {problems.max_op} {problems.max_ip}"
-        named += (
-            f" {problems.exact_op:d}"
-            + f" {problems.min_op} {[*map(float, problems.op_weights)]}" * problems.is_reweighted
-        )
+        named += f" {problems.exact_op:d}"
+        if problems.is_reweighted:
+            named += f" {problems.min_op} {[*map(float, problems.op_weights)]}"
         digest = hashlib.sha256(named.encode()).digest()
         world, sizes = problems.world, _group_sizes(problems.world)
         return Source(

@@ -1,4 +1,4 @@
-"""Result 1: how many solution templates there are at least, from how few of them repeat."""
+"""Bounds the number of solution templates from below by counting repeats (Result 1)."""
 
 import math
 from typing import Any

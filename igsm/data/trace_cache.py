@@ -1,4 +1,4 @@
-"""Keeps the generator's traces and findings beside the compiled programs.
+"""Caches the generator's traces and context checks on disk, beside JAX's compilation cache.
 
 JAX looks a program up by its trace, so each start would trace the generator anew. These entries
 are found by the package's source instead. They hold no code of a user's.

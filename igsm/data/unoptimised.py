@@ -17,7 +17,7 @@ _LANES, _ROUNDS = 128, np.int32(150)
 
 
 def small_chunk(problems: ProblemSet, count: int, seed: int, start: int) -> Chunk | None:
-    """What `chunks` would give. None leaves all else to it: many, hard, or wrongly asked for."""
+    """The chunk that `chunks` would give, or None if the request needs `chunks` itself."""
     if not (0 < count <= _LANES and 0 <= start <= MAX_INDEX - count):
         return None
     if not (options := unoptimised(jax.default_backend())):
@@ -33,7 +33,7 @@ def small_chunk(problems: ProblemSet, count: int, seed: int, start: int) -> Chun
     if not np.asarray(trial[-1]).all():
         return None
     drawn = jit_unoptimised(complete)(source, *find(source, indices, zeros, zeros, _ROUNDS))
-    spelt = jit_unoptimised(lambda drawn: tokens_of(source.style, drawn, width))(drawn)
-    found, tokens, lengths = (np.asarray(each)[:count] for each in (drawn.found, *spelt))
-    is_whole = found.all() and lengths.max() <= width
-    return Chunk(range(start, start + count), drawn, tokens, lengths) if is_whole else None
+    spelled = jit_unoptimised(lambda drawn: tokens_of(source.style, drawn, width))(drawn)
+    found, tokens, lengths = (np.asarray(each)[:count] for each in (drawn.found, *spelled))
+    is_complete = found.all() and lengths.max() <= width
+    return Chunk(range(start, start + count), drawn, tokens, lengths) if is_complete else None

@@ -1,4 +1,4 @@
-"""The `direct` tokens are `terse` ones with no letters for parameters. This goes between the two.
+"""Converts between `terse` tokens and `direct` ones, which have no letters for parameters.
 
     terse     P a ; so a 3 .   Q b ; c a + a 3 + 3 1 ; so b 2 * c 2 * 1 2 .
     direct    P 3 .            Q ; a P + P 3 + 3 1 ; so 2 * a 2 * 1 2 .
@@ -16,29 +16,29 @@ def with_letters(tokens: Iterable[str]) -> Iterator[str]:
     """Tokens that no marker precedes are taken for a solution, as a model's output is."""
     section, previous = Phrase.SOLUTION.value, ""
     fresh, letters = itertools.cycle(LETTERS), dict[str, str]()
-    subject = own = ""  # the parameter that this sentence defines, and its letter
+    subject = letter = ""  # the parameter that this sentence defines, and its letter
     for token in tokens:
         if token in MARKERS:
-            section, subject, own = token, "", ""
+            section, subject, letter = token, "", ""
             if token == Phrase.SOLUTION:
                 fresh, letters = itertools.cycle(LETTERS), {}
         is_parameter = Phrase.POSSESSIVE in token
-        if subject and not own and token != Phrase.BACK:
-            yield (own := next(fresh))
+        if subject and not letter and token != Phrase.BACK:
+            yield (letter := next(fresh))
             if token not in (Phrase.THEN, Phrase.SO):
-                yield from (Phrase.SO, own)
+                yield from (Phrase.SO, letter)
 
         if section != Phrase.SOLUTION:
             yield token
         elif token in (Phrase.FULL_STOP, Phrase.BACK):
-            letters |= {subject: own} if own else {}
-            subject = own = ""
+            letters |= {subject: letter} if letter else {}
+            subject = letter = ""
             yield token
         elif not subject:
             subject = token if is_parameter else ""
             yield token
         elif token == Phrase.SO:
-            yield from (token, own)
+            yield from (token, letter)
         elif token in LETTERS and previous == Phrase.THEN:
             letters[token] = next(fresh)
             yield letters[token]

@@ -29,8 +29,8 @@ def read_lexicon(path: str | os.PathLike, with_gpt2: bool) -> str:
     lexicon: dict[str, Any] = {"names": [_fit(each, path) for each in hierarchies]}
     if with_gpt2:
         stored = read_json(path)  # a run's vocabulary.json has its tokens
-        own = stored.get("lexicon", {}).get("gpt2") if isinstance(stored, dict) else None
-        lexicon["gpt2"] = gpt2_table(_words(lexicon["names"]), [own, package_table("gpt2")])
+        stored_gpt2 = stored.get("lexicon", {}).get("gpt2") if isinstance(stored, dict) else None
+        lexicon["gpt2"] = gpt2_table(_words(lexicon["names"]), [stored_gpt2, package_table("gpt2")])
     return json.dumps(lexicon, separators=(",", ":"))
 
 
@@ -41,13 +41,13 @@ def _fit(hierarchy: GroupedHierarchy, path: str | os.PathLike) -> GroupedHierarc
     for category, groups in hierarchy.items():
         fitted[category] = []
         for group in groups:
-            own = [name for name in dict.fromkeys(group) if name not in above]
+            kept = [name for name in dict.fromkeys(group) if name not in above]
             dropped += [
-                name for name in dict.fromkeys(group) if group.count(name) > own.count(name)
+                name for name in dict.fromkeys(group) if group.count(name) > kept.count(name)
             ]
-            parts = -(-len(own) // GROUP_SIZE) or 1
+            parts = -(-len(kept) // GROUP_SIZE) or 1
             fitted[category] += [
-                own[len(own) * n // parts : len(own) * (n + 1) // parts] for n in range(parts)
+                kept[len(kept) * n // parts : len(kept) * (n + 1) // parts] for n in range(parts)
             ]
         if len(fitted[category]) > MOST_GROUPS or min(map(len, fitted[category])) < _LEAST_GROUP:
             raise UserError(

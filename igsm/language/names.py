@@ -1,4 +1,4 @@
-"""Names files: hierarchies of categories, each with its items."""
+"""Reads names files: hierarchies of categories, each with its items."""
 
 import functools
 import json

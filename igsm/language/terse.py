@@ -1,4 +1,4 @@
-"""The `terse` tokens leave out the words that the grammar implies. This puts them back."""
+"""Restores the words that the `terse` tokens leave out because the grammar implies them."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""What each instance parameter is computed from."""
+"""Draws the formula of each instance parameter: its inputs, its number and its operator."""
 
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class Formulas(NamedTuple):
         found = (index < len(self.parameter)) & is_instance(parameters)
         blank = Formulas(parameters, (NONE,) * MAX_INPUTS, NO_NUMBER, 0, False)  # type: ignore[arg-type]
         return jax.tree.map(
-            lambda ours, other: jnp.where(found, at(ours, index), other), self, blank
+            lambda field, default: jnp.where(found, at(field, index), default), self, blank
         )
 
 
@@ -82,10 +82,10 @@ def _take_inputs(key: Key, request: _Request, defined: Array, modulus: Array) ->
     picked = jnp.where(picked == NUMBER, NONE, picked)
 
     # Sort by counting, so that the link comes first and NONE last.
-    own_place = jnp.where(picked == NONE, NONE, position(defined, picked))
-    sort_key = MAX_INPUTS * jnp.where(request.whole | (picked == NONE), own_place, 0) + turns
+    defined_at = jnp.where(picked == NONE, NONE, position(defined, picked))
+    sort_key = MAX_INPUTS * jnp.where(request.whole | (picked == NONE), defined_at, 0) + turns
     linked = request.link != NONE
-    ranks = [linked + sum(other < own for other in sort_key) for own in sort_key]
+    ranks = [linked + sum(other < this for other in sort_key) for this in sort_key]
     inputs = []
     for place in range(MAX_INPUTS):
         taken = request.link if place == 0 else jnp.full_like(parameter, NONE)

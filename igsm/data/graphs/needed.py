@@ -1,4 +1,4 @@
-"""Which parameters the question needs, and in what order."""
+"""Draws the parameters that the question needs, and their order in the solution."""
 
 from typing import NamedTuple
 

@@ -60,18 +60,18 @@ def operations_of(steps: Formulas, edges: BitSet) -> Operations:
     starts = ends - costs
     index = jnp.arange(len(costs))[:, None]
     step = (ends[:, None] <= index).sum(0)
-    own: Formulas = jax.tree.map(lambda field: at(field, step), steps)
+    formula: Formulas = jax.tree.map(lambda field: at(field, step), steps)
     start = at(starts, step)
     within, last = index - start, index == at(ends, step) - 1
-    layer, item, target = unpack(own.parameter)
-    children, terms = _children(own.parameter, edges), _term_count(own, edges)
+    layer, item, target = unpack(formula.parameter)
+    children, terms = _children(formula.parameter, edges), _term_count(formula, edges)
 
     def term(rank: Array | int) -> Array:
         edge = slot(layer, item, _nth_child(children, jnp.asarray(rank)))
-        stated = own.inputs[0]
-        for place, each in enumerate(own.inputs[1:], 1):
+        stated = formula.inputs[0]
+        for place, each in enumerate(formula.inputs[1:], 1):
             stated = jnp.where(rank == place, each, stated)
-        return jnp.where(is_instance(own.parameter), stated, edge)
+        return jnp.where(is_instance(formula.parameter), stated, edge)
 
     # A higher total takes a product, then a product and an addition for each further child.
     higher = (target > 4) & (terms > 0)
@@ -83,22 +83,22 @@ def operations_of(steps: Formulas, edges: BitSet) -> Operations:
 
     # The operation at index i, unless last, makes variable i + 1, so the one before made i.
     so_far = jnp.where(within == 0, left, index)
-    joins_number = last & (own.joint != NO_NUMBER)
+    joins_number = last & (formula.joint != NO_NUMBER)
     cases: list[tuple[Array, ArrayLike, ArrayLike, ArrayLike]] = [
         (terms == 0, STATE, THE_NUMBER, THE_NUMBER),
         (is_product, MULTIPLY, left, right),
         (higher, ADD, index - 1, index),
-        (joins_number, jnp.where(own.joint == TIMES, MULTIPLY, ADD), THE_NUMBER, so_far),
+        (joins_number, jnp.where(formula.joint == TIMES, MULTIPLY, ADD), THE_NUMBER, so_far),
         (terms == 1, COPY, left, THE_NUMBER),
     ]
-    otherwise = [jnp.where(own.difference, SUBTRACT, ADD), so_far, right]
+    otherwise = [jnp.where(formula.difference, SUBTRACT, ADD), so_far, right]
     for applies, *instead in reversed(cases):
         otherwise = [jnp.where(applies, a, b) for a, b in zip(instead, otherwise, strict=True)]
     operator, left, right = otherwise
-    parameter = jnp.where(index < ends[-1], own.parameter, NONE)
+    parameter = jnp.where(index < ends[-1], formula.parameter, NONE)
     variable = jnp.where(last, start, index + 1)
     return Operations(
-        parameter, step, within == 0, last, operator, variable, start, left, right, own.number
+        parameter, step, within == 0, last, operator, variable, start, left, right, formula.number
     )
 
 

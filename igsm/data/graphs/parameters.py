@@ -93,11 +93,11 @@ def computable(defined: BitSet, edges: BitSet) -> BitSet:
     """The abstract slots that follow from the `defined` edges, whether they exist or not."""
     missing = list((edges - defined).words)
     for layer in (2, 1, 0):
-        own = missing[layer]
-        missing[layer] |= _owners_of(own) << 4
+        missing_edges = missing[layer]
+        missing[layer] |= _owners_of(missing_edges) << 4
         for level in range(2, 4 - layer):
             stuck = _owners_as_children(_flags(missing[layer + 1], level - 1))
-            missing[layer] |= _owners_of(own | stuck & edges.words[layer]) << 3 + level
+            missing[layer] |= _owners_of(missing_edges | stuck & edges.words[layer]) << 3 + level
     return BitSet.full((), ABSTRACTS) - BitSet(tuple(missing))
 
 

@@ -79,19 +79,19 @@ def _solution(
 
 
 def _reask_within_set(
-    source: Source, key: Key, structure: Structure, sentences: Formulas, own_order: Array
+    source: Source, key: Key, structure: Structure, sentences: Formulas, first_order: Array
 ) -> Array:
-    """The steps of a new question with an `op` and a bucket of the set, or else `own_order`."""
+    """The steps of a new question with an `op` and a bucket of the set, or else `first_order`."""
     askable = Askable.of(structure, sentences)
     questions = askable.with_op_of(source)
 
     def ask(turn: Array, order: Array) -> Array:
-        own = key.child(turn, _REASKED)
-        new = askable.order(own, questions.pick(own.bits(Purpose.QUESTION)), len(order))
+        turn_key = key.child(turn, _REASKED)
+        new = askable.order(turn_key, questions.pick(turn_key.bits(Purpose.QUESTION)), len(order))
         bucket = bucket_of(operations_of(sentences.select(new), structure.edges))
         return jnp.where(source.has_bucket(bucket), new, order)
 
-    return jax.lax.fori_loop(0, _REASK_TRIES, ask, own_order)
+    return jax.lax.fori_loop(0, _REASK_TRIES, ask, first_order)
 
 
 @jax.jit
@@ -140,9 +140,9 @@ def ask_further(
 
     def ask(asked: tuple[Array, Array]) -> Problems:
         number, question = asked
-        own = key.child(number, _FURTHER)
-        steps = sentences.select(askable.order(own, question, source.capacity.op))
-        solution = _solution(source, own, structure, sentences, steps)
+        question_key = key.child(number, _FURTHER)
+        steps = sentences.select(askable.order(question_key, question, source.capacity.op))
+        solution = _solution(source, question_key, structure, sentences, steps)
         bucket = bucket_of(solution[1])
         found = (question != NONE) & source.has_bucket(bucket)
         return Problems(found, structure, drawn.names, sentences, *solution, bucket)

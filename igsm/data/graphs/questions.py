@@ -60,13 +60,15 @@ def reask(key: Key, askable: Askable) -> Array:
     return (askable.in_graph & set_where(askable.op <= MAX_OP)).pick(key.bits(Purpose.QUESTION))
 
 
-def further_questions(source: Source, key: Key, askable: Askable, own: Array, count: int) -> Array:
+def further_questions(
+    source: Source, key: Key, askable: Askable, asked: Array, count: int
+) -> Array:
     """[count, lanes], all different, then NONE. Each has an input, and an `op` that the set has.
 
     A height is drawn first, from those still on offer, so that tall questions are not rare.
     """
     height = heights(askable.inputs)
-    slots = every_slot(len(own))
+    slots = every_slot(len(asked))
 
     def take(left: BitSet, turn: Array) -> tuple[BitSet, Array]:
         on_offer = BitSet.collect(jnp.where(left.has(slots), height, NONE))
@@ -74,5 +76,5 @@ def further_questions(source: Source, key: Key, askable: Askable, own: Array, co
         question = (left & as_tall).pick(key.bits(Purpose.QUESTION, turn))
         return left - BitSet.of(question), question
 
-    pool = (askable.with_op_of(source) & set_where(height > 0)) - BitSet.of(own)
+    pool = (askable.with_op_of(source) & set_where(height > 0)) - BitSet.of(asked)
     return lax.scan(take, pool, 1 + jnp.arange(count))[1]

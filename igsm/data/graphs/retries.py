@@ -1,4 +1,4 @@
-"""Mistakes that a solution begins and takes back (retry)."""
+"""Draws the retries: steps that a solution begins by mistake and takes back."""
 
 import jax.numpy as jnp
 from jax import Array, lax

@@ -132,13 +132,13 @@ def _run_round(source: Source, keys: Key, ops: Array, progress: _Progress) -> _P
     stop = jnp.full(len(ops), lanes - 1).at[problem].min(jnp.where(stops, lane, lanes))
     newly_found = accepted[stop] & ~progress.found
     # Each problem fetches its core. To scatter the cores, a TPU would loop over them.
-    own_cores = _as_rows(cores).at[queue[stop]].get(mode="clip")
+    new_cores = _as_rows(cores).at[queue[stop]].get(mode="clip")
     return _Progress(
         progress.rounds + 1,
         progress.found | newly_found,
         jnp.where(postponed | undecided, attempt, attempt + 1)[stop],
         jnp.where(postponed | undecided, tried + undecided, 0)[stop],
-        jnp.where(newly_found[:, None], own_cores, progress.cores),
+        jnp.where(newly_found[:, None], new_cores, progress.cores),
     )
 
 

@@ -1,4 +1,4 @@
-"""How large a problem is."""
+"""Draws a problem's sizes: its `op`, and its numbers of category layers, items and edges."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ class Sizes(NamedTuple):
     ceiling: Array  # the paper's s: the most operations
     abstract_budget: Array  # n
     budget: Array  # m
-    layers: Array  # d
+    layers: Array  # d: of categories
     narrowest: Array  # w0
     widest: Array  # w1
     edges: Array  # e

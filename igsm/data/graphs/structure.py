@@ -1,4 +1,4 @@
-"""The layers of items, the edges between them, and their names."""
+"""Draws the structure graph: the items of each category layer, their edges and their names."""
 
 import itertools
 from typing import NamedTuple

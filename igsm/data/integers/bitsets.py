@@ -50,14 +50,14 @@ class BitSet:
         return self.map(jnp.bitwise_and, other)
 
     def __sub__(self, other: "BitSet") -> "BitSet":
-        return self.map(lambda ours, theirs: ours & ~theirs, other)
+        return self.map(lambda a, b: a & ~b, other)
 
     def masked(self, mask: int) -> "BitSet":
         return self & BitSet.full((), mask)
 
     def where(self, condition: Array, otherwise: "BitSet | None" = None) -> "BitSet":
         otherwise = otherwise or BitSet.full(())
-        return self.map(lambda ours, theirs: jnp.where(condition, ours, theirs), otherwise)
+        return self.map(lambda a, b: jnp.where(condition, a, b), otherwise)
 
     def any(self) -> Array:
         first, second, third = self.words

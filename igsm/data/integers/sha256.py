@@ -53,10 +53,8 @@ def _joined(table: Sequence[bytes], pieces: Array, size: int) -> tuple[Array, Ar
     starts, stride = ends - lengths, size + words.shape[1]
     firsts = (stride * jnp.arange(lanes) + (starts >> 2)).reshape(-1, 1)
     shifted = jnp.asarray(words).at[(4 * pieces + (starts & 3)).ravel()].get(mode="clip")
-    zeros, windows = (
-        jnp.zeros(lanes * stride, jnp.uint32),
-        lax.ScatterDimensionNumbers((1,), (), (0,)),
-    )
+    zeros = jnp.zeros(lanes * stride, jnp.uint32)
+    windows = lax.ScatterDimensionNumbers((1,), (), (0,))
     # Pieces share no byte, so adding their words joins them. A TPU would add whole pieces in a
     # serial loop, and a CPU takes three times as long word by word.
     joined = lax.platform_dependent(

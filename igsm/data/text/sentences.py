@@ -1,4 +1,4 @@
-"""A problem's arrays, as pieces of text and then as tokens."""
+"""Turns a problem's arrays into pieces of text, and those into token ids."""
 
 import enum
 import functools

@@ -1,4 +1,4 @@
-"""A world's tokens: compact ids, and the way between them and text."""
+"""Assigns a world's token ids, and encodes and decodes its text."""
 
 import functools
 import re

@@ -1,4 +1,4 @@
-"""A world's names, and how it words a question and a prompt."""
+"""Lists a world's categories and items, and words its questions and prompts."""
 
 import functools
 import itertools
@@ -37,9 +37,9 @@ def table(lexicon: str, name: str) -> Any:
     """`names` or `gpt2`, from a world's own lexicon or else from the package."""
     if not lexicon:
         return package_table(name)
-    if name not in (own := json.loads(lexicon)):
+    if name not in (tables := json.loads(lexicon)):
         raise UserError("these names have no GPT-2 tokens; call with_names on the world as it is")
-    return own[name]
+    return tables[name]
 
 
 @functools.cache
