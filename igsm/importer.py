@@ -22,7 +22,7 @@ from igsm.runs import files
 from igsm.runs.checkpoints import Saver
 from igsm.runs.config import load_config, user_names, with_overrides
 from igsm.runs.config.settings import model_config, problem_set
-from igsm.runs.locks import locked, require_empty
+from igsm.runs.lease import locked, require_empty
 from igsm.runs.results import write_lines
 from igsm.runs.run import Run
 from igsm.runs.upgrade import exported_lexicon, from_stored

@@ -13,7 +13,7 @@ from igsm.export.tokenizer import make_tokenizer
 from igsm.language.phrases import Phrase
 from igsm.runs import files
 from igsm.runs.config.settings import model_config, problem_set
-from igsm.runs.locks import LOCK, locked, require_empty
+from igsm.runs.lease import LOCK, locked, require_empty
 from igsm.runs.mesh import make_mesh
 from igsm.runs.run import Run
 from models.neox import neox_settings, neox_tensors

@@ -30,6 +30,24 @@ class Table(NamedTuple):
         return f"{text}\n\n{self.then.text()}" if self.then else text
 
 
+class Columns(NamedTuple):
+    """For the shares that stand beside a line's value."""
+
+    keys: list[str]
+
+    @staticmethod
+    def of(lines: Sequence[Line], *keys: str) -> "Columns":
+        """For those of the keys that any line has."""
+        return Columns([key for key in keys if any(key in line for line in lines)])
+
+    @property
+    def header(self) -> list[str]:
+        return [key.replace("_", " ") for key in self.keys]
+
+    def entries(self, line: Line) -> list[str]:
+        return [percent(line.get(key)) for key in self.keys]
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.1f}"
 

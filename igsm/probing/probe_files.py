@@ -8,7 +8,7 @@ from typing import Any
 from etils import epath
 
 from igsm.runs.code_stamp import code_stamp
-from igsm.runs.hashes import fingerprint
+from igsm.runs.config import fingerprint
 from igsm.runs.mesh.processes import is_main_process, on_main
 from igsm.runs.snapshots import Snapshot
 

@@ -13,9 +13,8 @@ from ml_collections import ConfigDict
 
 from igsm.evaluation.sets import plain_set
 from igsm.report.models import SHAPE_KEYS, Model, Shape
-from igsm.runs.config import flatten
+from igsm.runs.config import fingerprint, flatten
 from igsm.runs.config.keys import defines_run
-from igsm.runs.hashes import fingerprint
 from igsm.runs.results import Line, where
 from igsm.tasks.accuracy import ANSWERS
 from igsm.tasks.heights import BY_HEIGHT, WHEN_TALL

@@ -18,7 +18,7 @@ from igsm.report.samples import samples
 from igsm.runs import files
 from igsm.runs.cells import REPORT, State, Status, status
 from igsm.runs.code_stamp import igsm_part
-from igsm.runs.locks import locked
+from igsm.runs.lease import locked
 from igsm.tasks.measuring import evaluation_code
 
 logger = logging.getLogger(__name__)

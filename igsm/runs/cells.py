@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from igsm.errors import UserError
 from igsm.runs import files, lease
-from igsm.runs.locks import locked
+from igsm.runs.lease import locked
 from igsm.runs.measurements import Measurements, Stored, newest
 from igsm.runs.run import Run
 

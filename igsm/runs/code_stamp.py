@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import igsm
-from igsm.runs.hashes import fingerprint
+from igsm.runs.config import fingerprint
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _OURS = ("igsm", "models")
 # These check, store and pass on values, and decide none.
 PLUMBING = (
     *("igsm.compilation", "igsm.errors", "igsm.jax_internals", "igsm.requirements"),
-    *(f"igsm.runs.{name}" for name in ("code_stamp", "files", "hashes", "lease", "locks")),
+    *(f"igsm.runs.{name}" for name in ("code_stamp", "files", "lease")),
     *(f"igsm.runs.{name}" for name in ("measurements", "metrics", "upgrade")),
     *("igsm.runs.config", "igsm.runs.config.allowed", "igsm.runs.config.keys"),
     *("igsm.runs.mesh.devices", "igsm.runs.mesh.processes"),

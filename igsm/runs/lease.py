@@ -1,15 +1,21 @@
-"""Keeps a directory to one process at a time, by a file that its holder keeps rewriting."""
+"""Keeps a directory to one process at a time.
+
+A trainer holds a `Lease`, a file that it keeps rewriting. Short writes take turns with `locked`.
+"""
 
 import contextlib
 import json
 import logging
 import os
+import random
 import socket
 import threading
 import time
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
+import filelock
 import psutil
 from etils import epath
 
@@ -18,6 +24,7 @@ from igsm.runs import files
 
 logger = logging.getLogger(__name__)
 
+LOCK = ".lock"
 PERIOD = 30.0  # seconds without a renewal, after which the lease is free
 _RENEWALS_PER_PERIOD = 6
 
@@ -110,6 +117,33 @@ class Lease:
                 return
             except Exception as error:  # a bucket's client has errors of its own
                 logger.warning("Could not renew %s: %s", self._path, error)
+
+
+@contextlib.contextmanager
+def locked(folder: epath.Path) -> Iterator[None]:
+    """Waits until no other process or thread has it. A kill leaves no lock behind."""
+    with contextlib.ExitStack() as stack:
+        if files.in_bucket(folder):
+            stack.callback(_lease_in_turn(folder / LOCK).release)
+        else:
+            with files.naming(folder):
+                folder.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(filelock.FileLock(os.fspath(folder / LOCK)))
+        yield
+
+
+def _lease_in_turn(path: epath.Path) -> Lease:
+    while True:
+        try:
+            return Lease(path)
+        except UserError:
+            time.sleep(1 + random.random())
+
+
+def require_empty(folder: epath.Path) -> None:
+    """A lock does not count."""
+    if folder.exists() and (not folder.is_dir() or any(x.name != LOCK for x in folder.iterdir())):
+        raise UserError(f"{folder} is not an empty folder; choose another, or empty it")
 
 
 def _read(path: epath.Path) -> dict[str, Any] | None:

@@ -17,9 +17,9 @@ from etils import epath
 
 from igsm.errors import UserError
 from igsm.runs import upgrade
+from igsm.runs.config import fingerprint
 from igsm.runs.files import is_refusal, write_atomically
-from igsm.runs.hashes import fingerprint
-from igsm.runs.locks import locked
+from igsm.runs.lease import locked
 from igsm.runs.mesh.processes import is_main_process, on_main
 from igsm.runs.results import Line, encode_lines
 

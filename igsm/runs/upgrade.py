@@ -18,10 +18,9 @@ from ml_collections import ConfigDict
 from igsm.checking import check
 from igsm.data import ProblemSet
 from igsm.errors import UserError
-from igsm.runs.config import flatten, with_overrides
+from igsm.runs.config import fingerprint, flatten, with_overrides
 from igsm.runs.config.keys import default_config, defines_run
 from igsm.runs.files import write_atomically
-from igsm.runs.hashes import fingerprint
 from igsm.runs.results import Line, with_verdict
 
 logger = logging.getLogger(__name__)

@@ -9,9 +9,8 @@ from ml_collections import ConfigDict
 from igsm.data.text.vocabulary import lexicon_of, vocabulary
 from igsm.errors import UserError
 from igsm.runs import files
-from igsm.runs.config import pinned_files, user_names
+from igsm.runs.config import fingerprint, pinned_files, user_names
 from igsm.runs.config.settings import problem_set
-from igsm.runs.hashes import fingerprint
 
 FILE, TOKENIZER = "vocabulary.json", "tokenizer.json"
 

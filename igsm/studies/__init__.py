@@ -15,7 +15,7 @@ from igsm.runs import files
 from igsm.runs.cells import REPORT
 from igsm.runs.config import call_config_file, flatten, with_overrides
 from igsm.runs.config.allowed import Range, require_allowed
-from igsm.runs.locks import locked
+from igsm.runs.lease import locked
 from igsm.runs.mesh.devices import all_devices
 from igsm.studies.directory import STUDIES, Study
 

@@ -15,8 +15,7 @@ from ml_collections import ConfigDict
 from igsm.errors import UserError
 from igsm.runs import files
 from igsm.runs.code_stamp import code_stamp
-from igsm.runs.config import call_config_file, describe, flatten, with_overrides
-from igsm.runs.hashes import fingerprint
+from igsm.runs.config import call_config_file, describe, fingerprint, flatten, with_overrides
 from igsm.runs.lease import Lease
 from igsm.runs.measurements import (
     Attachments,

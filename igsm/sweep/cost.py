@@ -13,9 +13,8 @@ from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import plain_set
 from igsm.probing.definitions import Probe
 from igsm.probing.streams import steps_per_chunk
-from igsm.runs.config import flatten
+from igsm.runs.config import fingerprint, flatten
 from igsm.runs.config.settings import depth_of, last_step, model_config, training_flops
-from igsm.runs.hashes import fingerprint
 from igsm.runs.mesh.hardware import Hardware
 from igsm.runs.mesh.memory.decoding import CPU_ROWS, cache_bytes, rows_to_decode
 from igsm.runs.mesh.memory.probing import problems_per_batch

@@ -15,13 +15,13 @@ from igsm.errors import UserError
 from igsm.runs import cells
 from igsm.runs.config import (
     call_config_file,
+    fingerprint,
     flatten,
     settings,
     with_overrides,
     with_user_overrides,
 )
 from igsm.runs.config.keys import default_config, defines_run
-from igsm.runs.hashes import fingerprint
 from igsm.tasks import find_tasks
 
 # From a label, which becomes part of a cell's name, to overrides or a whole config.

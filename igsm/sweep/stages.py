@@ -8,10 +8,9 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from igsm import evaluator
-from igsm.runs.config import flatten, pinned_files, with_overrides
+from igsm.runs.config import fingerprint, flatten, pinned_files, with_overrides
 from igsm.runs.config.keys import default_config, defines_run
 from igsm.runs.config.settings import last_step
-from igsm.runs.hashes import fingerprint
 from igsm.runs.run import Run
 from igsm.runs.upgrade import config_values
 from igsm.sweep import preflight

@@ -19,9 +19,8 @@ from igsm.evaluation.positions import UNTRAINED, untrained_share
 from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import exact_sets, plain_set, usual_sets
 from igsm.figures.axes import whole_numbers_across
-from igsm.figures.tables import Table, grouped, interval_text, percent
+from igsm.figures.tables import Columns, Table, grouped, interval_text, percent
 from igsm.runs.results import Line, encode_lines, where, with_verdict
-from igsm.tasks.columns import Columns
 from igsm.tasks.heights import height_lines, table_by_height
 from igsm.tasks.over_training import curves_over_training
 from igsm.tasks.task import Measurement, Task, WithFiles, Workload
@@ -121,9 +120,9 @@ def _table(lines: Sequence[Line]) -> Table:
             [
                 *(*names, strict["n"], percent(strict["value"]), interval_text(strict)),
                 *(percent(line["value"]) for line in (lenient, by_metric["cut off"])),
-                *untrained.cells(strict),
+                *untrained.entries(strict),
                 *[percent(by_metric.get(ANSWERS, {}).get("value"))] * has_answers,
-                *constant.cells(by_metric.get(ANSWERS, {})),
+                *constant.entries(by_metric.get(ANSWERS, {})),
                 _means(extra, "value"),
                 commonest["kind"] if commonest["count"] else "-",
                 *[percent(lenient.get("paper")), _means(extra, "paper")] * has_paper,

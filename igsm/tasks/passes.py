@@ -14,9 +14,8 @@ from igsm.evaluation.intervals import majority, share_line
 from igsm.evaluation.positions import UNTRAINED, untrained_share
 from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import usual_sets
-from igsm.figures.tables import Table, grouped, percent
+from igsm.figures.tables import Columns, Table, grouped, percent
 from igsm.runs.results import Line
-from igsm.tasks.columns import Columns
 from igsm.tasks.task import Task, Workload
 
 METRICS = ("pass@k", "answer pass@k")
@@ -55,10 +54,10 @@ def _table(lines: Sequence[Line]) -> Table:
     for names, group in grouped(lines, *keys).items():
         values = {line["k"]: line["value"] for line in group}
         shares = (percent(values.get(k)) for k in ks)
-        rows.append([*names, group[0]["n"], *shares, *beside.cells(group[0])])
+        rows.append([*names, group[0]["n"], *shares, *beside.entries(group[0])])
         if guessed := {line["k"]: line["majority"] for line in group if "majority" in line}:
             shares = (percent(guessed.get(k)) for k in ks)
-            rows.append(["majority", *names[1:], group[0]["n"], *shares, *beside.cells({})])
+            rows.append(["majority", *names[1:], group[0]["n"], *shares, *beside.entries({})])
     header = [*keys, "n", *(f"k={k}" for k in ks), *beside.header]
     return Table("One of k samples is right, %", header, rows, 3)
 

@@ -18,10 +18,9 @@ from igsm.evaluation.intervals import share_line
 from igsm.evaluation.positions import UNTRAINED, trained_positions
 from igsm.evaluation.searches import Decoder
 from igsm.evaluation.solving import Solver
-from igsm.figures.tables import Table, interval_text, percent
+from igsm.figures.tables import Columns, Table, interval_text, percent
 from igsm.language.phrases import Phrase
 from igsm.runs.results import Line
-from igsm.tasks.columns import Columns
 from igsm.tasks.task import Task, Workload
 
 _CHOSEN = re.compile(rf"{Phrase.DEFINE} (.+?){Phrase.AS}\b")
@@ -102,7 +101,7 @@ def _table(lines: Sequence[Line]) -> Table:
     keys = ["set", "split", "distance", "n"]
     beside = Columns.of(lines, "computable", "chance", "cut_off", UNTRAINED)
     rows = [
-        [*(x[key] for key in keys), percent(x["value"]), interval_text(x), *beside.cells(x)]
+        [*(x[key] for key in keys), percent(x["value"]), interval_text(x), *beside.entries(x)]
         for x in lines
     ]
     return Table("The next parameter, %", [*keys, "right", "95%", *beside.header], rows, labels=2)

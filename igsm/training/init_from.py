@@ -10,11 +10,10 @@ from ml_collections import ConfigDict
 from igsm.data.text.vocabulary import lexicon_of
 from igsm.errors import UserError
 from igsm.runs import files
-from igsm.runs.config import describe
+from igsm.runs.config import describe, fingerprint
 from igsm.runs.config.allowed import ROW_LIMIT
 from igsm.runs.config.settings import model_config, problem_set
-from igsm.runs.hashes import fingerprint
-from igsm.runs.locks import locked
+from igsm.runs.lease import locked
 from igsm.runs.mesh.processes import on_main
 from igsm.runs.run import Origin, Run
 from igsm.runs.weights import model_shapes

@@ -22,10 +22,9 @@ from igsm.report.models import read_model
 from igsm.report.page import write_report
 from igsm.runs import upgrade
 from igsm.runs.cells import read_json, results_of_run
-from igsm.runs.config import flatten, load_config, with_overrides
+from igsm.runs.config import fingerprint, flatten, load_config, with_overrides
 from igsm.runs.config.keys import default_config
 from igsm.runs.files import resolve
-from igsm.runs.hashes import fingerprint
 from igsm.runs.measurements import Measurements
 from igsm.runs.results import read_lines, where
 from igsm.runs.run import Run

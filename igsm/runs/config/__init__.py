@@ -5,6 +5,7 @@ from them. The `user_*` modules read the files that a config can name.
 """
 
 import difflib
+import hashlib
 import importlib
 import json
 import numbers
@@ -132,6 +133,11 @@ def differences(old: ConfigDict, new: ConfigDict) -> dict[str, tuple[Any, Any]]:
         for key in sorted(before.keys() | after.keys())
         if defines_run(key) and before.get(key) != after.get(key)
     }
+
+
+def fingerprint(settings: Mapping[str, Any]) -> str:
+    """A hash of settings, by which stored results and finished cells are recognised."""
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def describe(changes: Mapping[str, tuple[Any, Any]]) -> str:

@@ -10,8 +10,7 @@ from igsm.data import World
 from igsm.data.text.wording import grouped_names
 from igsm.errors import UserError
 from igsm.language.lexicon import read_lexicon
-from igsm.runs.config import pinned_files, with_overrides
-from igsm.runs.hashes import fingerprint
+from igsm.runs.config import fingerprint, pinned_files, with_overrides
 from igsm.runs.mesh.processes import on_main
 
 _PINNED = re.compile(r"@[0-9a-f]{16}")
