@@ -28,6 +28,11 @@ COLUMNS = (
 _BOOKKEEPING = ("cell", "checkpoint", "made_with")
 
 
+def beside(about: Row, line: Line) -> Row:
+    """A line's key that is also one of the run's, such as `size`, becomes `line.size`."""
+    return about | {f"line.{key}" if key in about else key: value for key, value in line.items()}
+
+
 def model_rows(group: Group, model: Model, samples: Iterable[Sample]) -> Iterator[Row]:
     which = _identity(group, model.shape) | {"run": model.name, "seed": model.run.config.seed}
     flops = functools.cache(model.run.flops)
@@ -35,7 +40,8 @@ def model_rows(group: Group, model: Model, samples: Iterable[Sample]) -> Iterato
 
     def row(line: Line) -> Row:
         kept = {key: value for key, value in line.items() if key not in _BOOKKEEPING}
-        return kept | which | {"flops": flops(line["step"]) or None}
+        about = which | {"flops": flops(line["step"]) or None}
+        return beside(about, kept)
 
     for line in (*model.lines, *(x for x in model.other_accuracies if id(x) in compared)):
         yield row(line) | {"compared": int(id(line) in compared)}

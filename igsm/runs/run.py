@@ -113,7 +113,8 @@ class Run:
 
     def old_defaults(self) -> dict[str, Any]:
         """Its values that were the default when it began, and no longer are."""
-        return upgrade.old_defaults(self.defaults_version, self.config)
+        then = upgrade.old_defaults(self.defaults_version)
+        return {key: value for key, value in then.items() if self.config[key] == value}
 
     def is_finished(self) -> bool:
         return self.config.train.steps in self.steps()

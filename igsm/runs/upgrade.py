@@ -86,10 +86,9 @@ def stored_versions(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {"defaults": 1} | stored["versions"]
 
 
-def old_defaults(version: int, stored: ConfigDict) -> dict[str, Any]:
-    """The values that a run has because they were the defaults of its `version`."""
-    then = collections.ChainMap(*_OLD_DEFAULTS[version - 1 :])
-    return {key: value for key, value in then.items() if stored[key] == value}
+def old_defaults(version: int) -> dict[str, Any]:
+    """The defaults of that `version` which have changed since."""
+    return dict(collections.ChainMap(*_OLD_DEFAULTS[version - 1 :]))
 
 
 def start_line(start: Line, asked: Line, split: Line) -> Line:

@@ -15,7 +15,7 @@ from etils import epath
 from igsm.errors import UserError
 from igsm.runs import cells, checkpoints, files
 from igsm.runs.cells import State
-from igsm.runs.config import describe, differences, with_old_defaults
+from igsm.runs.config import describe, differences, is_unset, with_old_defaults
 from igsm.runs.config.user_block import pinned_everywhere
 from igsm.runs.lease import Lease
 from igsm.runs.mesh.processes import Cluster, exchange, is_main_process, on_main, together
@@ -74,6 +74,8 @@ def run_sweep(
     with peers.joined(cluster), signals.handled(stop.request):
         path = files.resolve(workdir)
         old = on_main(lambda: _old_defaults(sweep, path))
+        if kept := [key for key in old if any(is_unset(x.config, key) for x in sweep.cells)]:
+            logger.warning("Going on with this sweep's earlier defaults of %s", ", ".join(kept))
         sweep = dataclasses.replace(sweep, cells=[_settled(cell, old) for cell in sweep.cells])
         chosen = [sweep.cells[number] for number in numbers]
         try:

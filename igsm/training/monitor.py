@@ -33,11 +33,15 @@ def monitor_rows(config: ConfigDict, hardware: Hardware) -> int:
     held = held_between_steps(config, hardware)
     try:
         return rows_to_decode(config, hardware, Decoder(), config.eval.monitor_problems, held)
-    except UserError:
-        if not is_unset(config, "train.eval_every"):
-            raise
-        logger.warning("Decoding does not fit in memory beside training, so no accuracy is logged")
+    except UserError as error:
+        _go_without(config, error)
         return 0
+
+
+def _go_without(config: ConfigDict, refusal: UserError) -> None:
+    if not is_unset(config, "train.eval_every"):
+        raise refusal
+    logger.warning("Decoding does not fit in memory beside training, so no accuracy is logged")
 
 
 def accuracy_monitor(
@@ -49,8 +53,12 @@ def accuracy_monitor(
 
     def measure(model: Transformer) -> dict[str, float]:
         drawn = draw(config, plain_set(config), count, stream="monitor")
-        solved = solver(config, model, mesh, Decoder(), rows, state).solve_chunks(drawn)
-        solutions = [each for _, of_chunk in solved for each in of_chunk]
+        try:
+            solving = solver(config, model, mesh, Decoder(), rows, state)
+        except UserError as error:  # the compiler has the last word
+            _go_without(config, error)
+            return {}
+        solutions = [each for _, of_chunk in solving.solve_chunks(drawn) for each in of_chunk]
         shares = {"accuracy": sum(x.verdict.correct for x in solutions) / count}
         if config.data.answer_only:
             shares["answer_accuracy"] = sum(x.verdict.answer_correct for x in solutions) / count

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from igsm.data import DATA_VERSION
 from igsm.errors import UserError
+from igsm.runs import upgrade
 from igsm.runs.config import (
     describe,
     differences,
@@ -66,8 +67,10 @@ def with_stored_settings(run: Run) -> Run:
     if not (run.path / "config.json").exists() or not run.steps():
         return run
     stored = Run.open(run.path)
+    # As its preset was then, so that the overrides which it stored are told from edits.
+    as_then = with_old_defaults(run.config, upgrade.old_defaults(stored.defaults_version))
     config = with_old_defaults(run.config, stored.old_defaults())
-    config = with_overrides(config, _stored_values(run.config, stored.config))
+    config = with_overrides(config, _stored_values(as_then, stored.config))
     if said := [f"{key}={x}" for key, x in flatten(config).items() if x != run.config[key]]:
         logger.warning("Going on with the run's own %s", ", ".join(said))
     config.pinned.lexicon = stored.config.pinned.lexicon

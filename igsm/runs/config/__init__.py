@@ -126,7 +126,7 @@ def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def differences(old: ConfigDict, new: ConfigDict) -> dict[str, tuple[Any, Any]]:
-    """The keys that matter and differ, each with its old and its new value."""
+    """The keys that define a run and differ, each with its old and its new value."""
     before, after = flatten(old), flatten(new)
     return {
         key: (before.get(key), after.get(key))
