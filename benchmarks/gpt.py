@@ -145,7 +145,9 @@ def training_step(
     `loss_terms` has the table of valid steps, if those are the targets, and each token's weight.
     """
     peaks = _optimizers(gpt, train)
-    shares = iter(np.asarray(schedule(train, 1.0)(np.arange(10_000))).tolist())
+    shares = iter(
+        np.asarray(schedule(ConfigDict({"train": train}), 1.0)(np.arange(10_000))).tolist()
+    )
     tokens, targets = (torch.tensor(x, dtype=torch.long, device=DEVICE) for x in examples[:2])
     positions, mask, valid, weights = (
         None if x is None else torch.tensor(x, device=DEVICE) for x in (*examples[2:], *loss_terms)

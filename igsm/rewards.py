@@ -1,6 +1,6 @@
 """Rewards for reinforcement learning, as TRL and verl call them.
 
-Each is 1.0 or 0.0, or None for a row of another task.
+Each is from 0.0 to 1.0, or None for a row of another task.
 """
 
 import json
@@ -14,11 +14,11 @@ from igsm.checking.modulus import DefaultModulusTest
 from igsm.checking.records import grade_record
 from igsm.errors import UserError
 
-__all__ = ["answer_reward", "compute_score", "shortest_reward", "strict_reward"]
+__all__ = ["answer_reward", "compute_score", "progress_reward", "shortest_reward", "strict_reward"]
 
 Completion = str | Sequence[Mapping[str, Any]]  # text, or a chat's messages
 
-_KINDS = ("answer", "strict", "shortest")
+_KINDS = ("answer", "strict", "shortest", "progress")
 _COLUMNS = (*PROBLEM_KEYS, "layers", "modulus", "solution", "answer", "cut_off")
 _FALSE_ALARMS = 1e-12  # for each batch, and a run has very many
 
@@ -42,6 +42,13 @@ def shortest_reward(
 ) -> list[float | None]:
     """For TRL: the strict verdict, with no unnecessary operation, retry or other padding."""
     return _rewards("shortest", completions, columns)
+
+
+def progress_reward(
+    prompts: Any = None, completions: Sequence[Completion] = (), **columns: Any
+) -> list[float | None]:
+    """For TRL: the share of the needed steps that are right before the first mistake."""
+    return _rewards("progress", completions, columns)
 
 
 def compute_score(
@@ -92,6 +99,8 @@ def _reward(kind: str, record: Record, completion: Completion) -> float | None:
     (verdict,), problem, _ = grade_record(record, [output])
     if kind == "answer":
         return float(verdict.answer_correct)
+    if kind == "progress":
+        return len(problem.needed.intersection(verdict.steps)) / len(problem.needed)
     if kind == "strict" or not verdict.correct:
         return float(verdict.correct)
     is_longer = verdict.unnecessary_operations or "".join(earlier).strip()

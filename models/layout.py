@@ -24,7 +24,7 @@ def laid_out(shapes: Any, mesh: Mesh) -> Any:
     def lay_out(path: jax.tree_util.KeyPath, leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
         axis = next((a for end, a in _WIDTH_AXIS.items() if leaf_name(path).endswith(end)), None)
         sharding = NamedSharding(mesh, PartitionSpec())
-        if axis is not None and leaf.shape[axis] % mesh.shape["fsdp"] == 0:
+        if axis is not None and axis < leaf.ndim and leaf.shape[axis] % mesh.shape["fsdp"] == 0:
             sharding = NamedSharding(mesh, PartitionSpec(*[None] * axis, "fsdp"))
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
 

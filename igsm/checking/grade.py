@@ -1,5 +1,6 @@
 """Grades one output against one parsed problem: the strict, paper and answer verdicts."""
 
+import itertools
 from collections.abc import Container
 
 from igsm.checking.answers import final_answer
@@ -8,6 +9,7 @@ from igsm.checking.output import Output, read_output
 from igsm.checking.paper import passes_released_checker
 from igsm.checking.problem import ParsedProblem
 from igsm.checking.strict import StrictReader, is_retry, read_head
+from igsm.checking.text import RETRY_WORDS
 from igsm.checking.verdict import PLAN_ONLY, Fault, Mistake, Verdict
 
 # What line breaks, indents and an answer line may add to a solution that is not padded.
@@ -73,7 +75,7 @@ def is_padded(problem: ParsedProblem, output: str) -> bool:
     written = read_output(output, problem.parameters, problem.is_plan)
     steps = len(written.text) - len(written.closing)
     return (
-        any(map(is_retry, written.sentences))
+        any(is_retry(each) or each in RETRY_WORDS for each in written.sentences)
         or bool(written.reply.left_out.strip())
         or len(written.statements) > 1
         or len(without_filler(output)) > steps * (1 + _LAYOUT_SHARE) + _ANSWER_LINE
@@ -82,17 +84,18 @@ def is_padded(problem: ParsedProblem, output: str) -> bool:
 
 def _check_plan(problem: ParsedProblem, written: Output, cut_off: bool) -> Verdict:
     """A plan is the needed parameters, each once and after its inputs, in any such order."""
-    steps = written.sentences
+    sentences = written.sentences
+    steps, end = _steps_of_plan(sentences, problem), len(sentences)
 
     def first_fault(strict: bool) -> Fault | None:
-        ending = _fault_in_ending(dict(enumerate(steps)), problem.question, len(steps), True)
+        ending = _fault_in_ending(steps, problem.question, end, True)
         if not ending and written.closing:  # a plan has no answer
-            ending = (Mistake.MALFORMED, len(steps))
-        ending = (Mistake.CUT_OFF, len(steps)) if cut_off else ending
+            ending = (Mistake.MALFORMED, end)
+        ending = (Mistake.CUT_OFF, end) if cut_off else ending
         return _first_wrong_step(steps, problem, strict) or ending
 
     if (fault := first_fault(strict=True)) is None:
-        return Verdict(True, True, 0, 0, steps=tuple(steps), answer_correct=True)
+        return Verdict(True, True, 0, 0, steps=tuple(steps.values()), answer_correct=True)
     mistake, index = fault
     return Verdict(
         correct=False,
@@ -100,15 +103,24 @@ def _check_plan(problem: ParsedProblem, written: Output, cut_off: bool) -> Verdi
         mistake=mistake,
         sentence=index + 1,
         sentence_text=_quote(written, index),
-        parameter=steps[index] if index < len(steps) else None,
-        steps=tuple(steps[:index]),
+        parameter=steps.get(index),
+        steps=tuple(name for at, name in steps.items() if at < index),
     )
 
 
-def _first_wrong_step(steps: list[str], problem: ParsedProblem, strict: bool) -> Fault | None:
+def _steps_of_plan(sentences: list[str], problem: ParsedProblem) -> dict[int, str]:
+    """By index, without the retries: a real parameter, and then the sentence "BACK."."""
+    steps = dict(enumerate(sentences))
+    for index, (name, following) in enumerate(itertools.pairwise(sentences)):
+        if following in RETRY_WORDS and name in problem.parameters:
+            del steps[index], steps[index + 1]
+    return steps
+
+
+def _first_wrong_step(steps: dict[int, str], problem: ParsedProblem, strict: bool) -> Fault | None:
     """Unless `strict`, a step may be unneeded or repeated, as the paper's checker allows."""
     known: set[str] = set()
-    for index, name in enumerate(steps):
+    for index, name in steps.items():
         mistake = _plan_mistake(name, known, problem)
         if mistake and (strict or mistake not in PLAN_ONLY):
             return mistake, index

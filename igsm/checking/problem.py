@@ -65,6 +65,12 @@ class ParsedProblem:
         return self.heights[self.question]
 
     @property
+    def distractors(self) -> int:
+        """How many stated parameters the question does not need."""
+        unneeded = (each for name, each in self.parameters.items() if name not in self.needed)
+        return sum(each.kind is Kind.INSTANCE for each in unneeded)
+
+    @property
     def op(self) -> int:
         return sum(self.parameters[name].operations for name in self.needed)
 

@@ -16,6 +16,7 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
     size.add_argument("--max-op", type=int, help="at most this many operations")
     size.add_argument("--op", type=int, help="exactly this many operations")
     parser.add_argument("--max-ip", type=int, required=True, help="the most sentences")
+    parser.add_argument("--min-ip", type=int, default=0, help="the fewest sentences")
     parser.add_argument("--uniform-op", action="store_true", help="each op is as likely")
     parser.add_argument("--min-op", type=int, default=1, help="at least this many operations")
     parser.add_argument("--op-weights", type=_numbers, default=(), help="of op 1 to max-op: 0,1,1")
@@ -37,7 +38,7 @@ def add_problem_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def problem_set(flags: argparse.Namespace) -> ProblemSet:
-    knobs = (field.name for field in dataclasses.fields(World) if field.name != "lexicon")
+    knobs = (field.name for field in dataclasses.fields(World) if field.name in flags)
     world = World(**{knob: getattr(flags, knob) for knob in knobs})
     return ProblemSet(
         max_op=flags.max_op if flags.op is None else flags.op,
@@ -50,6 +51,7 @@ def problem_set(flags: argparse.Namespace) -> ProblemSet:
         retry_weak=flags.retry_weak,
         uniform_op=flags.uniform_op,
         world=world.with_names(flags.names) if flags.names else world,
+        min_ip=flags.min_ip,
         min_op=flags.min_op,
         op_weights=flags.op_weights,
         answer_only=flags.answer_only,

@@ -35,7 +35,7 @@ def _train(argv: Sequence[str]) -> int:
     from igsm.cli import flags
     from igsm.cli.startup import started
     from igsm.runs import files
-    from igsm.runs.config import load_config, user_block
+    from igsm.runs.config import load_config, pinned_code
     from igsm.runs.config.settings import last_step, validate
     from igsm.runs.mesh import make_mesh, processes
     from igsm.runs.mesh.hardware import named_hardware
@@ -70,7 +70,7 @@ def _train(argv: Sequence[str]) -> int:
         return 0
     with started(flags.cluster(args)):
         if args.dry_run:
-            config, mesh = user_block.pinned_everywhere(config), make_mesh(config.mesh.fsdp)
+            config, mesh = pinned_code.pinned_everywhere(config), make_mesh(config.mesh.fsdp)
             processes.on_main(lambda: require_evaluable(config))
             report = dry_run(config, mesh, args.rate)
             if processes.is_main_process():

@@ -28,7 +28,7 @@ def trial_ops(problems: ProblemSet, lanes: int) -> np.ndarray:
 
 def is_well_within_reach(problems: ProblemSet) -> bool:
     """Whether its sizes are among those at which `check_feasible` is known to pass."""
-    return problems.max_op <= min(32, 1.5 * problems.max_ip)
+    return not problems.min_ip and problems.max_op <= min(32, 1.5 * problems.max_ip)
 
 
 @functools.cache

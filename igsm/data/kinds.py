@@ -6,7 +6,7 @@ from igsm.language.phrases import Phrase
 
 
 class ProblemKind(NamedTuple):
-    has_numbers: bool  # a solution computes values, may take steps back, and ends in an answer
+    has_numbers: bool  # a solution computes values, and ends in an answer
     has_markers: bool  # round the prompt. Without them, the question is its last token.
     has_token_per_use: bool  # a parameter has one as subject, operand, question and step
     question_form: str  # as a user would type it

@@ -35,6 +35,8 @@ class World:
     tokens: str = "gpt2"
     # JSON with other `names` and their `gpt2` tokens, in the form of the package's two tables.
     lexicon: str = dataclasses.field(default="", repr=False)
+    # Plan tokens have a last one, for "BACK.". A set with retries turns this on by itself.
+    back_token: bool = dataclasses.field(default=False, repr=False)
 
     def with_names(self, path: str | os.PathLike) -> "World":
         """This world, with the categories and items of a names file."""
@@ -92,19 +94,20 @@ class ProblemSet:
     min_op: int = 1  # lower ones are left out, and the others keep their proportions
     op_weights: tuple[float, ...] = ()  # of op 1 to max_op, in place of the paper's
     answer_only: bool = False  # the solution is left out, and the answer follows at once
+    min_ip: int = 0  # the fewest sentences
 
     def __post_init__(self) -> None:
         require_within("op", self.max_op, 1, MAX_OP, ", since there are 52 letters")
         require_within("max_ip", self.max_ip, 2, MAX_IP, ", the edges that a structure can have")
+        require_within("min_ip", self.min_ip, 0, self.max_ip, ", which is max_ip")
         require_among(vars(self), "split", tuple(SPLITS))
         require_among(vars(self), "format", ("pq", "qp"))
         if not 0 <= self.retry_rate <= 0.9:
             raise UserError(f"the retry rate must be from 0 to 0.9, not {self.retry_rate!r}")
-        if self.world.kind is PLANNING and (self.format != "pq" or self.retry_rate):
-            raise UserError(
-                "a plan follows its question at once and takes no step back, so the plan tokens "
-                "need the format pq and a retry rate of 0"
-            )
+        if self.world.kind is PLANNING and self.format != "pq":
+            raise UserError("a plan follows its question at once, so it needs the format pq")
+        if self.world.kind is PLANNING and self.retry_rate:
+            object.__setattr__(self, "world", dataclasses.replace(self.world, back_token=True))
         if self.answer_only and (not self.world.kind.has_numbers or self.retry_rate):
             raise UserError(
                 "answer_only leaves the solution out, so it rules out plans and retries"
@@ -166,7 +169,7 @@ class ProblemSet:
     def out_of_reach(self, op: int) -> UserError:
         return UserError(
             f"op={op} is out of reach with max_ip={self.max_ip} in the split {self.split!r}: "
-            "raise max_ip or lower op"
+            f"raise max_ip or lower op{', or lower min_ip' * bool(self.min_ip)}"
         )
 
 

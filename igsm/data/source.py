@@ -97,6 +97,7 @@ class Source:
     reasks_within_set: bool = dataclasses.field(metadata={"static": True})
     key: Key
     max_op: Any
+    min_ip: Any
     max_ip: Any
     exact_op: Any
     uniform_op: Any
@@ -127,6 +128,8 @@ class Source:
         named += f" {problems.exact_op:d}"
         if problems.is_reweighted:
             named += f" {problems.min_op} {[*map(float, problems.op_weights)]}"
+        if problems.min_ip:
+            named += f" ip>={problems.min_ip}"
         digest = hashlib.sha256(named.encode()).digest()
         world, sizes = problems.world, _group_sizes(problems.world)
         return Source(
@@ -135,6 +138,7 @@ class Source:
             reasks_within_set=_reasks_within_set(problems, stream),
             key=Key(*np.frombuffer(digest[:8], "<u4")),
             max_op=np.int32(problems.max_op),
+            min_ip=np.int32(problems.min_ip),
             max_ip=np.int32(problems.max_ip),
             exact_op=np.bool_(problems.exact_op),
             uniform_op=np.bool_(problems.uniform_op),

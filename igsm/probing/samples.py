@@ -41,11 +41,9 @@ def _cuts(style: Style, place: str, text: Array, steps: Array) -> Array:
     words = vocabulary(style.world)
     places = jnp.arange(text.shape[1])
     marker = jnp.asarray(words.ends_prompt)[text].argmax(1, keepdims=True)
-    stops, kind = jnp.asarray(words.ends_step)[text], style.world.kind
+    stops, kind = words.step_ends(text), style.world.kind
     if place == "solution":
         stops &= places > marker
-        if kind.has_numbers:
-            stops &= jnp.roll(text, 1, axis=1) != words.encode(Phrase.BACK)[0]
         after_sentence = (stops.cumsum(1)[:, None] < steps[..., None]).sum(-1) + 1
         return jnp.where(steps == 0, marker + 1, after_sentence)
     if not kind.has_markers:

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from igsm.evaluation.sets import plain_set
 from igsm.report.models import SHAPE_KEYS, Model, Shape
+from igsm.runs.cells import CELL
 from igsm.runs.config import fingerprint, flatten
 from igsm.runs.config.keys import defines_run
 from igsm.runs.results import Line, where
@@ -170,7 +171,9 @@ def _shared_setting(models: Sequence[Model]) -> dict[str, Any]:
 
 def setting_of(model: Model) -> dict[str, Any]:
     """All but the shape and the seed that decides what a run learns."""
-    values = flatten(model.run.config).items()
+    # Each shape and seed starts from a cell of its own, for which `first_weights` stands.
+    source = {"train.init_from": CELL} if model.run.origin.recipe else {}
+    values = (flatten(model.run.config) | source).items()
     return {"data version": model.run.data_version, FIRST_WEIGHTS: model.first_weights} | {
         key: value for key, value in values if defines_run(key) and key not in ("seed", *SHAPE_KEYS)
     }

@@ -79,7 +79,9 @@ class Model:
     def first_weights(self) -> str:
         """Which checkpoint `train.init_from` stood for, where that is known."""
         origin = self.run.origin
-        return origin.checkpoint and f"step {origin.step} ({origin.checkpoint[:8]})"
+        return origin.recipe or (
+            origin.checkpoint and f"step {origin.step} ({origin.checkpoint[:8]})"
+        )
 
     def latest(self, task: str) -> list[Line]:
         lines = [line for line in self.lines if line["task"] == task]

@@ -19,6 +19,7 @@ from igsm.runs.measurements import Measurements, Stored, newest
 from igsm.runs.run import Run
 
 MANIFEST, ENDING, LEASE, REPORT = "sweep.json", "ending.json", "sweep-lease.json", "report"
+CELL = "cell:"  # starts a `train.init_from` or `train.continue_from` that names another cell
 
 
 class State(enum.StrEnum):
@@ -35,6 +36,19 @@ class Status(NamedTuple):
     state: State
     progress: str = ""  # logged steps of all steps
     detail: str = ""
+
+
+def source_cell(config: ConfigDict) -> str:
+    """The name of the cell that this one starts from, if any."""
+    source = config.train.continue_from or config.train.init_from
+    return source.removeprefix(CELL) if source.startswith(CELL) else ""
+
+
+def source_path(source: str, workdir: epath.Path) -> epath.Path:
+    """Of the run that another, in `workdir`, starts from. A cell lies beside it."""
+    if source.startswith(CELL):
+        return workdir.parent / source.removeprefix(CELL)
+    return files.resolve(source)
 
 
 def read_json(path: epath.Path) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from ml_collections import ConfigDict
 from igsm import models_check  # noqa: F401
 from igsm.errors import UserError
 from igsm.runs import files
+from igsm.runs.config.settings import decay_start
 from igsm.runs.mesh.processes import exchange, is_main_process, on_main, together
 from models.layout import leaf_name
 
@@ -160,7 +161,8 @@ class Saver:
             train, saves = self._config.train, Saves.read(self._folder.parent) or Saves({}, [])
             saves._replace(ids=saves.ids | {step: identity}).write(self._folder.parent)
             for old in list_steps(self._folder)[: -train.keep_last]:
-                if not (old in saves.kept or (train.keep_every and old % train.keep_every == 0)):
+                is_kept = old in saves.kept or (train.keep_every and old % train.keep_every == 0)
+                if not (is_kept or 0 < old == decay_start(self._config)):
                     _remove(self._folder / str(old))
 
     def _failed(self, step: int, error: Exception) -> OSError:
@@ -204,8 +206,16 @@ def _by_name(tree: Any) -> dict[str, Any]:
 @jax.jit
 def _checksum(arrays: Mapping[str, jax.Array]) -> jax.Array:
     """The sum of all 32-bit words, which is exact and so the same on any mesh."""
-    words = (jax.lax.bitcast_convert_type(array, jnp.uint32) for array in arrays.values())
-    return jnp.stack([array.sum() for array in words]).sum()
+    return jnp.stack([_words(array).sum() for array in arrays.values()]).sum()
+
+
+def _words(array: jax.Array) -> jax.Array:
+    """A user's optimizer may keep random keys, flags and narrow numbers."""
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return jax.random.key_data(array)
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        array = jax.lax.bitcast_convert_type(array.astype(jnp.float32), jnp.uint32)
+    return array.astype(jnp.uint32)
 
 
 def _damaged(path: epath.Path, cause: str) -> UserError:

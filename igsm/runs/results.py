@@ -11,6 +11,9 @@ from igsm.errors import UserError
 from igsm.runs.files import read_whole, write_atomically
 
 Line = dict[str, Any]
+# Of a stored output.
+VERDICTS = ("correct", "correct_by_paper", "answer_correct")
+SIZES = ("op", "height", "steps", "distractors")
 
 
 def read_lines(path: epath.Path) -> list[Line]:
@@ -32,8 +35,17 @@ def where(lines: Iterable[Line], **wanted: object) -> list[Line]:
 def with_verdict(record: Line, verdict: Verdict) -> Line:
     """A solved problem as it is stored in `outputs/`, so that a report grades nothing again."""
     where_wrong = {"sentence": verdict.sentence, "sentence_text": verdict.sentence_text}
-    graded = {"correct": verdict.correct, "mistake": verdict.mistake, **where_wrong}
-    return record | graded | {"height": parse_problem(record).height}
+    graded = {key: getattr(verdict, key) for key in VERDICTS}
+    graded |= {"mistake": verdict.mistake and verdict.mistake.value, **where_wrong}
+    problem = parse_problem(record)
+    sizes = {"height": problem.height, "steps": len(problem.needed)}
+    return (
+        record
+        | {"op": record.get("op", problem.op)}
+        | graded
+        | sizes
+        | {"distractors": problem.distractors}
+    )
 
 
 def encode_lines(lines: Iterable[Line]) -> bytes:

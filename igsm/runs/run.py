@@ -13,8 +13,9 @@ from igsm.data import DATA_VERSION
 from igsm.errors import UserError
 from igsm.runs import checkpoints, files, lease, upgrade, vocabulary_file
 from igsm.runs.checkpoints import Saves
-from igsm.runs.config import describe, differences, user_block, with_overrides
+from igsm.runs.config import describe, differences, pinned_code, user_block, with_overrides
 from igsm.runs.config.settings import model_config, training_flops
+from igsm.runs.mesh import make_mesh
 from igsm.runs.mesh.hardware import has_bfloat16
 from igsm.runs.mesh.processes import on_main, together
 from igsm.runs.metrics import read_metrics
@@ -51,6 +52,8 @@ class Origin(NamedTuple):
     flops: int = 0  # that went into those weights, over all the runs behind them
     rows: int = 0  # those runs met no row from this index on
     first_row: int = 0  # of the run itself
+    tokens: int = 0  # as `flops`, where known
+    recipe: str = ""  # of a sweep's cell: how its training differed from this run's
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +83,8 @@ class Run:
         _require_known(path, versions)
         code = stored.pop("code", None)
         config = vocabulary_file.restored(from_stored(stored), path)
-        config = user_block.restored(config, code, path, trust_code)
+        config = user_block.restored(config, code, path)
+        pinned_code.restore(config, path, trust_code)
         data_version = upgrade.data_version(versions["data"], config)
         return cls(path, config, data_version, origin, versions["defaults"])
 
@@ -91,7 +95,8 @@ class Run:
         if self.origin.checkpoint:
             stored["origin"] = self.origin._asdict()
         if self.config.model.block:
-            stored["code"] = user_block.store(self.config, model_config(self.config), self.path)
+            stored["code"] = user_block.described(self.config, model_config(self.config))
+        pinned_code.store(self.config, self.path)
         vocabulary_file.store(self.config, self.path)
         files.write_atomically(self.path / "config.json", json.dumps(stored, indent=2) + "\n")
 
@@ -110,6 +115,12 @@ class Run:
     def flops(self, step: int) -> int:
         """That went into its weights at `step`, with those of its origin. 0 if not known."""
         return self.origin.flops + training_flops(self.config) // self.config.train.steps * step
+
+    def tokens(self, step: int) -> int:
+        """As `flops`."""
+        if self.config.imported.vocab_size or (self.origin.checkpoint and not self.origin.tokens):
+            return 0
+        return self.origin.tokens + step * self.config.train.batch_size * self.config.data.context
 
     def old_defaults(self) -> dict[str, Any]:
         """Its values that were the default when it began, and no longer are."""
@@ -181,8 +192,14 @@ class Run:
             )
         return info["id"]
 
-    def load(self, mesh: Mesh, step: int | None = None) -> Checkpoint:
-        """The weights of `step`, or the newest, on any mesh. All processes must call it."""
+    def load(self, mesh: Mesh | None = None, step: int | None = None) -> Checkpoint:
+        """The weights of `step`, or the newest. All processes must call it.
+
+        The mesh is by default of all devices.
+        """
+        mesh = make_mesh() if mesh is None else mesh
+        if not isinstance(mesh, Mesh):
+            raise UserError(f"{mesh!r} is no mesh; to load one step, call load(step=...)")
         vocabulary_file.require_same_tokens(self.config, self.path)
         shapes = model_shapes(self._config_for(mesh), mesh)
         if shapes.config.dtype != self.config.model.dtype:

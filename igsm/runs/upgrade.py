@@ -31,11 +31,13 @@ _KEPT = "unstamped"
 # hashes depend on these values, so never change one.
 _BEFORE: dict[str, Any] = {
     "data.answer_only": False,
+    "data.min_ip": 0,
     "data.min_op": 1,
     "data.names": "",
     "data.op_weights": (),
     "data.questions": 1,
     "data.targets": "drawn",
+    "data.transform": "",
     "eval.max_ip": 0,
     "eval.samples": 16,
     "imported.answer": "",
@@ -68,16 +70,25 @@ _BEFORE: dict[str, Any] = {
     "overridden": (),
     "pinned.block_weights": (),
     "pinned.lexicon": "",
+    "probe.balance": (),
     "probe.head_problems": 20_000,
     "probe.patience": 0,
     "train.accept_new_data": False,
     "train.checkpoint_minutes": 10.0,
+    "train.continue_from": "",
+    "train.decay_share": 0.2,
+    "train.loss": "",
     "train.max_minutes": 0.0,
+    "train.schedule": "cosine",
 }
 # The same for the fields of `ProblemSet` and `World`.
 _FIELDS_BEFORE = {"min_op": 1, "op_weights": (), "answer_only": False, "lexicon": ""}
+_FIELDS_BEFORE |= {"min_ip": 0, "back_token": False}
 # Entry N has the defaults that changed after version N of the defaults, with their old values.
-_OLD_DEFAULTS: list[dict[str, Any]] = [{"probe.patience": 0, "train.eval_every": 0}]
+_OLD_DEFAULTS: list[dict[str, Any]] = [
+    {"probe.patience": 0, "train.eval_every": 0},
+    {"probe.balance": ()},
+]
 DEFAULTS_VERSION = 1 + len(_OLD_DEFAULTS)
 
 
@@ -128,8 +139,10 @@ def _without(values: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, 
 
 
 def stored_output(record: Line) -> Line:
-    """One that was stored without its verdict is graded now."""
-    return record if "correct" in record else with_verdict(record, check(record, record["output"]))
+    """One that was stored without all of its verdict is graded now, for what it lacks."""
+    if "distractors" in record:
+        return record
+    return with_verdict(record, check(record, record["output"])) | record
 
 
 def unstamped_results(folder: epath.Path, task: str) -> list[tuple[list[Line], str]]:

@@ -14,7 +14,7 @@ from igsm.runs.mesh import shardings_of
 from models import ModelConfig, Transformer
 from models.layout import laid_out
 
-_INIT_STREAM, DROPOUT_STREAM = 0, 1
+_INIT_STREAM, DROPOUT_STREAM, TRANSFORM_STREAM = 0, 1, 2
 
 
 def model_shapes(config: ConfigDict, mesh: Mesh) -> Transformer:

@@ -19,7 +19,7 @@ from igsm.runs.mesh.hardware import Hardware
 from igsm.runs.mesh.memory.decoding import CPU_ROWS, cache_bytes, rows_to_decode
 from igsm.runs.mesh.memory.probing import problems_per_batch
 from igsm.runs.mesh.memory.training import splits_that_fit
-from igsm.sweep.stages import earlier_checkpoints, user_tasks
+from igsm.sweep.stages import earlier_checkpoints, user_code, user_tasks
 from igsm.tasks import find_tasks
 from igsm.tasks.accuracy import decoders, sets
 from igsm.tasks.task import Workload
@@ -76,9 +76,14 @@ class Cost(NamedTuple):
         return {part: time / 3600 for part, time in seconds.items()}
 
 
-def cost(config: ConfigDict, tasks: Sequence[str], hardware: Hardware | None = None) -> Cost:
+def cost(
+    config: ConfigDict,
+    tasks: Sequence[str],
+    hardware: Hardware | None = None,
+    shared_steps: int = 0,
+) -> Cost:
     """With no `hardware`, on one device that has all the memory that the config asks for."""
-    steps, earlier = last_step(config), earlier_checkpoints(config, tasks)
+    steps, earlier = max(0, last_step(config) - shared_steps), earlier_checkpoints(config, tasks)
     count, every = config.eval.problems, config.train.eval_every
     devices = hardware.devices if hardware else 1
     monitored = steps // every * config.eval.monitor_problems if every else 0
@@ -99,12 +104,10 @@ def cost(config: ConfigDict, tasks: Sequence[str], hardware: Hardware | None = N
 
 def start_seconds(configs: Sequence[ConfigDict], tasks: Sequence[str]) -> Iterator[float]:
     """What each of these cells spends before its devices work, if they run in turn."""
-    compiled, block = set[str](), ""
+    compiled, code = set[str](), set[str]()
     for config in configs:
-        is_new_worker = (
-            not compiled or bool(user_tasks(tasks)) or block not in ("", config.model.block)
-        )
-        programs, block = fingerprint(flatten(config) | {"seed": 0}), config.model.block
+        is_new_worker = not compiled or bool(user_tasks(tasks) or code - set(user_code(config)))
+        programs, code = fingerprint(flatten(config) | {"seed": 0}), set(user_code(config))
         is_new_config = programs not in compiled
         compiled.add(programs)
         yield CELL_SECONDS + WORKER_SECONDS * is_new_worker + COMPILE_SECONDS * is_new_config

@@ -17,6 +17,7 @@ from igsm.runs.mesh.hardware import (
 )
 from igsm.runs.mesh.memory.training import device_bytes, splits_that_fit
 from igsm.sweep import cost
+from igsm.sweep.chains import require_sources, shared_steps
 from igsm.sweep.grid import Sweep, blaming, validate
 from igsm.sweep.preflight import check_memory
 
@@ -33,6 +34,7 @@ class Assumptions(NamedTuple):
 def dry_run(sweep: Sweep, numbers: Sequence[int], assumed: Assumptions) -> str:
     """Of the cells with those `numbers`. Raises UserError for one that does not fit the device."""
     validate(sweep)
+    require_sources(sweep.cells)
     unit, rate, bandwidth = _speeds(sweep, assumed)
     starts = cost.start_seconds([sweep.cells[number].config for number in numbers], sweep.tasks)
     labels, amounts = [], []
@@ -43,7 +45,8 @@ def dry_run(sweep: Sweep, numbers: Sequence[int], assumed: Assumptions) -> str:
                 named_hardware(config, assumed.device, assumed.devices) if assumed.device else None
             )
             plan = _plan(config, sweep.tasks, hardware) if hardware else {}
-            estimate = cost.cost(config, sweep.tasks, hardware)
+            shared = shared_steps(sweep.cells[number], sweep.cells)
+            estimate = cost.cost(config, sweep.tasks, hardware, shared)
         hours = estimate.hours(rate, bandwidth) | {"start": start * assumed.devices / 3600}
         parameters = f"{model_config(config).parameters(False):,}"
         labels.append([str(number), name, parameters, *plan.values()])
@@ -56,8 +59,8 @@ def dry_run(sweep: Sweep, numbers: Sequence[int], assumed: Assumptions) -> str:
     ]
     header = ["index", "cell", "parameters", *plan, "tokens", "FLOPs", *hours, f"{unit}-hours"]
     notes = [
-        "Parameters leave out the embeddings. Tokens are of training; FLOPs include decoding and "
-        "probes.",
+        "Parameters leave out the embeddings. Tokens are of training, with steps that cells share "
+        "counted once; FLOPs include decoding and probes.",
         f"Hours are estimates, at {rate:.3g} FLOP/s (--rate) and {bandwidth:.3g} bytes/s "
         f"(--bandwidth) a {unit}.",
     ]

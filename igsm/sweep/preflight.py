@@ -19,6 +19,7 @@ from igsm.runs.mesh.processes import on_main
 from igsm.sweep.grid import blaming
 from igsm.tasks import find_tasks
 from igsm.training.monitor import monitor_rows
+from igsm.training.step import check_users_functions
 
 
 def check_memory(config: ConfigDict, tasks: Sequence[str], hardware: Hardware) -> None:
@@ -33,7 +34,9 @@ def check(configs: Mapping[str, ConfigDict], tasks: Sequence[str]) -> None:
     context_once = functools.cache(check_context)
     for name, config in configs.items():
         with blaming(name):
-            check_memory(config, tasks, hardware_of(config, make_mesh(config.mesh.fsdp)))
+            mesh = make_mesh(config.mesh.fsdp)
+            check_memory(config, tasks, hardware_of(config, mesh))
+            check_users_functions(config, mesh)
             require_tokens_apart(model_config(config))
             on_main(functools.partial(context_once, problem_set(config), config.data.context))
             on_main(functools.partial(evaluator.check_sets, config, find_tasks(tasks)))

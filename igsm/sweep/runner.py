@@ -7,6 +7,7 @@ import dataclasses
 import json
 import logging
 import signal
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,11 +17,12 @@ from igsm.errors import UserError
 from igsm.runs import cells, checkpoints, files
 from igsm.runs.cells import State
 from igsm.runs.config import describe, differences, is_unset, with_old_defaults
-from igsm.runs.config.user_block import pinned_everywhere
-from igsm.runs.lease import Lease
+from igsm.runs.config.pinned_code import pinned_everywhere
+from igsm.runs.lease import Lease, is_held
 from igsm.runs.mesh.processes import Cluster, exchange, is_main_process, on_main, together
 from igsm.runs.run import Run
 from igsm.sweep import peers
+from igsm.sweep.chains import require_sources, sources_of
 from igsm.sweep.grid import Cell, Sweep, blaming, select, validate
 from igsm.sweep.launcher import Launcher, Stop
 from igsm.sweep.slots import Slot, check_slots
@@ -33,6 +35,7 @@ from igsm.training.resuming import require_weights
 logger = logging.getLogger(__name__)
 
 _CHECKED = "checked.json"
+_POLL_SECONDS = 1.0
 _SOURCES = "_init_from"  # no cell can have this name
 
 
@@ -60,9 +63,11 @@ def run_sweep(
 
     One cell runs in each of `slots`, or else one at a time on all devices. This process leaves the
     devices alone. Failures, SIGTERM and Ctrl-C raise nothing, so look at the summary. With
-    `recompute`, every cell is evaluated anew, though none is trained anew.
+    `recompute`, every cell is evaluated anew, though none is trained anew. A cell that starts
+    from another waits for it, and runs it first if nobody else is doing so.
     """
     validate(sweep)
+    require_sources(sweep.cells)
     if slots and (cluster.distributed or cluster.coordinator):
         raise UserError(
             "--gpus, --chips and --cores share out one host; for several, give each an --index"
@@ -100,6 +105,11 @@ def _settled(cell: Cell, old_defaults: Mapping[str, Any]) -> Cell:
         return Cell(cell.name, pinned_everywhere(with_old_defaults(cell.config, old_defaults)))
 
 
+def _starts_from_outside(cell: Cell) -> bool:
+    train = cell.config.train
+    return bool(train.init_from) and not (train.continue_from or cells.source_cell(cell.config))
+
+
 class _Runner:
     def __init__(
         self,
@@ -111,8 +121,10 @@ class _Runner:
     ) -> None:
         self._stop, self._tasks, self._path, self._chosen = stop, sweep.tasks, path, chosen
         self._recompute = recompute
+        self._sources = {cell.name: sources_of(cell, sweep.cells) for cell in sweep.cells}
         self._goals = {name: goal_hash(config, sweep.tasks) for name, config in sweep.cells}
         self._states = {cell.name: State.UNFINISHED for cell in chosen}
+        self._ended: dict[str, State] = {}  # those that this process has had its turn at
         self._failures: dict[str, str] = {}
 
     def run(self, launchers: Sequence[Launcher]) -> Summary:
@@ -125,16 +137,21 @@ class _Runner:
         logger.info("%d of %d cell(s) to run in %s", len(todo), len(self._chosen), self._path)
         if finished := len(self._chosen) - len(todo):
             logger.info("%d finished cell(s) keep their results; see --recompute", finished)
-        self._preflight(todo, launchers)
+        self._preflight(self._with_sources(todo), launchers)
         on_main(lambda: cells.record_goals(self._path, self._goals))
-        self._share_out(todo, launchers)
+        self._share_out(sorted(todo, key=lambda cell: len(self._sources[cell.name])), launchers)
         self._stop.is_requested()
-        return Summary(self._states, self._failures, self._stop.signal)
+        states = {name: self._ended.get(name, state) for name, state in self._states.items()}
+        return Summary(states, self._failures, self._stop.signal)
+
+    def _with_sources(self, chosen: Sequence[Cell]) -> list[Cell]:
+        every = (each for cell in chosen for each in (cell, *self._sources[cell.name]))
+        return list({cell.name: cell for cell in every}.values())
 
     def _check_directory(self) -> None:
         if self._path.is_file() or (self._path / "config.json").exists():
             raise UserError(f"{self._path} is a file or a single run; use another --workdir")
-        for name, config in self._chosen:
+        for name, config in self._with_sources(self._chosen):
             if (self._path / name / "config.json").exists():
                 with blaming(name):
                     changes = differences(Run.open(self._path / name).config, config)
@@ -196,7 +213,7 @@ class _Runner:
         def work(launcher: Launcher) -> None:
             try:
                 while cell := next_cell():
-                    self._states[cell.name] = self._claim_and_run(cell, launcher)
+                    self._states[cell.name] = self._run_once(cell, launcher)
                 launcher.close()  # its devices are free while the other slots finish
             except BaseException:
                 self._stop.request(signal.SIGTERM)  # the other slots save and leave
@@ -209,6 +226,38 @@ class _Runner:
                 pass
         for job in jobs:
             job.result()
+
+    def _run_once(self, cell: Cell, launcher: Launcher) -> State:
+        if cell.name not in self._ended:
+            state = self._await_source(cell, launcher) or self._claim_and_run(cell, launcher)
+            if state == State.RUNNING:
+                return state
+            self._ended[cell.name] = state
+        return self._ended[cell.name]
+
+    def _await_source(self, cell: Cell, launcher: Launcher) -> State | None:
+        """None once the cell can start, or else the state that its source leaves it in."""
+        if not self._sources[cell.name] or on_main(Run(self._path / cell.name, cell.config).steps):
+            return None
+        source = self._sources[cell.name][0]
+        run, state = Run(self._path / source.name, source.config), None
+
+        def is_busy() -> bool:
+            return is_held(run.path / cells.LEASE) or run.has_live_trainer()
+
+        while not on_main(run.is_finished) and state != State.FINISHED:
+            if state == State.FAILED:
+                return self._failed(cell, f"it starts from the cell {source.name}, which failed")
+            if state == State.UNFINISHED or self._stop.is_requested():
+                return State.UNFINISHED
+            if not on_main(is_busy):
+                state = self._run_once(source, launcher)
+                continue
+            if state is None:
+                logger.info("[%s] Waiting for %s", cell.name, source.name)
+            state = State.RUNNING
+            time.sleep(_POLL_SECONDS)
+        return None
 
     def _claim_and_run(self, cell: Cell, launcher: Launcher) -> State:
         path = self._path / cell.name
@@ -257,7 +306,7 @@ class _Runner:
         on_main(lambda: (path / cells.ENDING).unlink(missing_ok=True))
         for fields in on_main(lambda: stages(cell.config, self._tasks, path, self._recompute)):
             stage = Stage(*fields)
-            if cell.config.train.init_from and not on_main(Run(path, cell.config).steps):
+            if _starts_from_outside(cell) and not on_main(Run(path, cell.config).steps):
                 stage.arguments["source_copy"] = shared_copy(cell.config, self._path / _SOURCES)
             logger.info("[%s] Stage: %s", cell.name, stage.name)
             ending = launcher.run(stage, cell.name, path / "logs")

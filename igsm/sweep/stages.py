@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from igsm import evaluator
 from igsm.runs.config import fingerprint, flatten, pinned_files, with_overrides
 from igsm.runs.config.keys import default_config, defines_run
+from igsm.runs.config.pinned_code import code_keys
 from igsm.runs.config.settings import last_step
 from igsm.runs.run import Run
 from igsm.runs.upgrade import config_values
@@ -25,7 +26,7 @@ _MEMORY = ("mesh.fit_memory", "mesh.memory_gib")
 class Stage(NamedTuple):
     name: str
     arguments: dict[str, Any]  # for `perform`; they must survive JSON
-    user_code: list[str]  # the blocks and tasks of a user's own that it runs
+    user_code: list[str]  # the blocks, functions and tasks of a user's own that it runs
 
 
 def goal_hash(config: ConfigDict, tasks: Sequence[str]) -> str:
@@ -49,6 +50,10 @@ def is_trained(config: ConfigDict, path: epath.Path) -> bool:
     return max(Run(path, config).steps(), default=0) >= last_step(config)
 
 
+def user_code(config: ConfigDict) -> list[str]:
+    return [config[key] for key in code_keys(config)]
+
+
 def user_tasks(tasks: Sequence[str]) -> list[str]:
     return [task for task in tasks if task not in BUILT_IN]
 
@@ -56,29 +61,29 @@ def user_tasks(tasks: Sequence[str]) -> list[str]:
 def check_stage(cells: Sequence[Cell], tasks: Sequence[str]) -> Stage:
     arguments = {"cells": {name: flatten(config) for name, config in cells}, "tasks": list(tasks)}
     arguments["files"] = dict(ChainMap(*(pinned_files.named_by(config) for _, config in cells)))
-    blocks = [config.model.block for _, config in cells if config.model.block]
-    return Stage("check", arguments, blocks + user_tasks(tasks))
+    code = [name for _, config in cells for name in user_code(config)]
+    return Stage("check", arguments, code + user_tasks(tasks))
 
 
 def stages(
     config: ConfigDict, tasks: Sequence[str], path: epath.Path, recompute: bool = False
 ) -> list[Stage]:
     """Those that may have work left. Each resumes by itself."""
-    todo, values, block = [], flatten(config), [config.model.block] * bool(config.model.block)
+    todo, values, code = [], flatten(config), user_code(config)
     if not is_trained(config, path):
         given = {"workdir": str(path), "config": values, "files": pinned_files.named_by(config)}
-        todo.append(Stage("train", given, block))
+        todo.append(Stage("train", given, code))
     # All of them, since a trained run's config.json keeps the values that it started with.
     overrides = {key: x for key, x in values.items() if key.startswith((*_EVALUATION, *_MEMORY))}
     # The run's block is the one that the user's own config names, or the sweep would be refused.
-    options = {"workdir": str(path), "trust_code": bool(block), "recompute": recompute}
+    options = {"workdir": str(path), "trust_code": bool(config.model.block), "recompute": recompute}
     if earlier_checkpoints(config, tasks):
         quick = overrides | {"eval.decoders": config.eval.decoders[:1]}
-        todo.append(Stage("history", {**options, "tasks": ["accuracy"], "overrides": quick}, block))
+        todo.append(Stage("history", {**options, "tasks": ["accuracy"], "overrides": quick}, code))
     # A task's file may keep what it saw of one model, so for each cell it counts as other code.
-    user_code = block + [f"{task} on {path}" for task in user_tasks(tasks)]
+    code = code + [f"{task} on {path}" for task in user_tasks(tasks)]
     arguments = {**options, "tasks": list(tasks), "overrides": overrides}
-    return [*todo, Stage("eval", arguments, user_code)]
+    return [*todo, Stage("eval", arguments, code)]
 
 
 def perform(name: str, arguments: dict[str, Any]) -> Outcome | None:

@@ -7,6 +7,7 @@ from jax import Array, lax
 from ml_collections import ConfigDict
 
 from igsm.data.rows import Role, Rows
+from igsm.data.text.sentences import FIXED
 
 
 class Examples(NamedTuple):
@@ -46,7 +47,8 @@ def valid_steps(places_earlier_BT: Array) -> Array:
     """[B, T, T]: for each place, equal weights on the targets that could have stood there."""
     place_T = jnp.arange(places_earlier_BT.shape[1])
     ahead_TT = place_T - place_T[:, None]
-    valid_BTT = (ahead_TT >= 0) & (ahead_TT <= places_earlier_BT[:, None])
+    valid_BTT = (ahead_TT > 0) & (ahead_TT <= places_earlier_BT[:, None])
+    valid_BTT = (valid_BTT & (places_earlier_BT != FIXED)[..., None]) | (ahead_TT == 0)
     return valid_BTT / valid_BTT.sum(-1, keepdims=True)
 
 

@@ -10,7 +10,8 @@ from ml_collections import ConfigDict
 from igsm.data.text.vocabulary import lexicon_of
 from igsm.errors import UserError
 from igsm.runs import files
-from igsm.runs.config import describe, fingerprint
+from igsm.runs.cells import CELL
+from igsm.runs.config import describe, differences, fingerprint
 from igsm.runs.config.allowed import ROW_LIMIT
 from igsm.runs.config.settings import model_config, problem_set
 from igsm.runs.lease import locked
@@ -20,23 +21,29 @@ from igsm.runs.weights import model_shapes
 from models import Transformer
 
 
-def find_source(config: ConfigDict, copy: str = "") -> tuple[Run, int | None]:
-    """The run and the step of `train.init_from`, or of its `copy`, if its weights fit."""
-    path, step = _path_and_step(copy or config.train.init_from)
+def find_source(config: ConfigDict, where: str = "") -> tuple[Run, int | None]:
+    """The run and the step of `train.init_from`, or of `where` it lies, if its weights fit."""
+    path, step = _path_and_step(where or config.train.init_from)
     try:
         source = Run.open(path)
+        if config.train.init_from.startswith(CELL):
+            step = source.config.train.steps
         on_main(lambda: source.find_step(step))
     except UserError as error:
         raise UserError(f"train.init_from: {error}") from error
-    found, wanted = _meaning_of_weights(source.config), _meaning_of_weights(config)
-    if changes := {key: (found[key], wanted[key]) for key in wanted if found[key] != wanted[key]}:
-        raise UserError(f"train.init_from names another model, whose {describe(changes)}")
+    require_same_model(source.config, config)
     return source, step
 
 
-def inherit(config: ConfigDict, mesh: Mesh, copy: str = "") -> tuple[Transformer, Origin]:
+def require_same_model(source: ConfigDict, config: ConfigDict) -> None:
+    found, wanted = _meaning_of_weights(source), _meaning_of_weights(config)
+    if changes := {key: (found[key], wanted[key]) for key in wanted if found[key] != wanted[key]}:
+        raise UserError(f"train.init_from names another model, whose {describe(changes)}")
+
+
+def inherit(config: ConfigDict, mesh: Mesh, where: str = "") -> tuple[Transformer, Origin]:
     """The first weights, and the record of where they are from. All processes must call it."""
-    source, step = find_source(config, copy)
+    source, step = find_source(config, where)
     step, identity, model = source.load(mesh, step)  # its block, if any, is this config's
     fixed, before = source.config.data.rows, source.origin
     rows = max(before.rows, before.first_row + (fixed or step * source.config.train.batch_size))
@@ -48,7 +55,17 @@ def inherit(config: ConfigDict, mesh: Mesh, copy: str = "") -> tuple[Transformer
     model = jax.tree.unflatten(
         jax.tree.structure(model_shapes(config, mesh)), jax.tree.leaves(model)
     )
-    return model, Origin(step, identity, source.flops(step), rows, first_row)
+    origin = Origin(step, identity, source.flops(step), rows, first_row, source.tokens(step))
+    is_cell = config.train.init_from.startswith(CELL)
+    return model, origin._replace(recipe=_recipe(source, config) if is_cell else "")
+
+
+def _recipe(source: Run, config: ConfigDict) -> str:
+    """The same for cells whose sources differ only in shape and seed, which a report compares."""
+    changes = differences(source.config, config).items()
+    own = [f"{key}={old}" for key, (old, _) in changes if key not in ("seed", "train.init_from")]
+    before = source.origin.recipe or source.origin.checkpoint[:8]
+    return f"a cell with {', '.join(own) or 'these keys'}" + f", after {before}" * bool(before)
 
 
 def shared_copy(config: ConfigDict, folder: epath.Path) -> str:
@@ -109,6 +126,7 @@ def _copy_run(source: Run, step: int | None, copy: epath.Path) -> None:
 def _meaning_of_weights(config: ConfigDict) -> dict[str, object]:
     model, world = model_config(config), dataclasses.asdict(problem_set(config).world)
     del world["ordered_letters"]  # the only part of a world that leaves its token ids alone
+    world["retry_rate above 0, which adds a token,"] = world.pop("back_token")
     world["lexicon"] = fingerprint(lexicon_of(problem_set(config).world))
     return {
         "imported.tokenizer": config.imported.tokenizer,

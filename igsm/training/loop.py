@@ -1,7 +1,6 @@
 """The training loop, from a new or resumed state to the last step."""
 
 import contextlib
-import dataclasses
 import enum
 import logging
 import math
@@ -19,25 +18,25 @@ from igsm.data.rows import check_context
 from igsm.errors import UserError, WorkFailed
 from igsm.runs import files
 from igsm.runs.checkpoints import Saver
-from igsm.runs.config import user_block
-from igsm.runs.config.settings import last_step, model_config, problem_set, validate
+from igsm.runs.config import pinned_code, user_block
+from igsm.runs.config.settings import decay_start, last_step, model_config, problem_set, validate
 from igsm.runs.lease import Lease
 from igsm.runs.mesh import batch_sharding, make_mesh, place, replicated
 from igsm.runs.mesh.hardware import Hardware, hardware_of
 from igsm.runs.mesh.memory.training import Split, splits_that_fit
 from igsm.runs.mesh.processes import exchange, is_main_process, on_main, together
 from igsm.runs.run import Run
-from igsm.runs.weights import random_model
 from igsm.tasks.validation import DEFAULT_TASKS, require_evaluable
 from igsm.training import signals
 from igsm.training.batches import Batches
 from igsm.training.compiling import compile_step, describe
-from igsm.training.init_from import find_source, inherit
 from igsm.training.monitor import accuracy_monitor, monitor_rows
-from igsm.training.progress import Progress
+from igsm.training.progress import OnLog, Progress
 from igsm.training.resuming import require_same_data, step_to_resume, with_stored_settings
-from igsm.training.start import earlier_split, prepare_directory, record_start
-from igsm.training.state import TrainState, first_state, restore_state, state_shapes
+from igsm.training.start import prepare_directory, record_start
+from igsm.training.starting_point import check_source, starting_point
+from igsm.training.state import TrainState, restore_state, state_shapes
+from igsm.training.step import check_users_functions
 from models import Transformer
 
 logger = logging.getLogger(__name__)
@@ -71,17 +70,20 @@ def train(
     workdir: epath.PathLike,
     monitor: Monitor | None = None,
     mesh: Mesh | None = None,
+    *,
+    on_log: OnLog | None = None,
 ) -> Outcome:
     """Starts or resumes the run in `workdir`. All processes must call it.
 
     Every `train.eval_every` steps, all of them call `monitor(model)`, whose values join that
     step's metrics. By default it measures accuracy. It must not keep the model, which the next
-    step overwrites. The mesh is by default of all devices.
+    step overwrites. The mesh is by default of all devices. The main process calls `on_log(line)`
+    with each line that it adds to `metrics.jsonl`.
 
     Ctrl-C saves and raises KeyboardInterrupt, and SIGTERM saves and raises SystemExit(75), so that
     a script does not go on with a model that is half trained.
     """
-    outcome = train_until_stopped(config, workdir, monitor, mesh)
+    outcome = train_until_stopped(config, workdir, monitor, mesh, on_log=on_log)
     if outcome is Outcome.INTERRUPTED:
         raise KeyboardInterrupt
     if outcome is Outcome.PREEMPTED:
@@ -96,6 +98,7 @@ def train_until_stopped(
     mesh: Mesh | None = None,
     source_copy: str = "",
     tasks: Sequence[str] = DEFAULT_TASKS,
+    on_log: OnLog | None = None,
 ) -> Outcome:
     """`train`, with a signal as an outcome.
 
@@ -103,9 +106,11 @@ def train_until_stopped(
     evaluated with `tasks`.
     """
     began = time.monotonic()
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"train takes a config, as load_config gives, and not {config!r}")
     run = with_stored_settings(Run(files.resolve(workdir), config))
     validate(run.config)
-    config = user_block.pinned_everywhere(run.config)
+    config = pinned_code.pinned_everywhere(run.config)
     if len(set(exchange(config.to_json()))) > 1:
         raise UserError("the processes have different configs; give all of them the same flags")
     run = with_stored_settings(Run(run.path, config))  # again, for the run's own names
@@ -121,8 +126,9 @@ def train_until_stopped(
     require_same_data(run)
     splits_that_fit(config, hardware)  # raises before any work if there is none
     user_block.require_tokens_apart(model_config(config))
-    if saved is None and config.train.init_from:
-        find_source(config, source_copy)
+    check_users_functions(config, mesh)
+    if saved is None:
+        check_source(run, source_copy)
     if monitor is None and (rows := monitor_rows(config, hardware)):
         monitor = accuracy_monitor(config, mesh, rows)
     on_main(lambda: _check_new_run(run, tasks))
@@ -133,18 +139,9 @@ def train_until_stopped(
             stack.callback(lease.release)
         # Again, since another trainer may have worked here until the lease was ours.
         saved, run = on_main(lambda: step_to_resume(run)), with_stored_settings(run)
-        if saved is None and config.train.init_from:
-            model, origin = inherit(config, mesh, source_copy)
-            logger.info("The first weights are step %d of %s", origin.step, config.train.init_from)
-            run = dataclasses.replace(run, origin=origin)
-            state, earlier = first_state(config, mesh, model), None
-        elif saved is None:
-            state, earlier = first_state(config, mesh, random_model(config, mesh)), None
-        else:
-            state = restore_state(run, mesh, saved)
-            earlier = on_main(lambda: earlier_split(run, mesh))
-        on_main(lambda: prepare_directory(run, saved))
-        loop = _Loop(run, mesh, state, saved, lease, monitor, began)
+        run, state, step, earlier, metrics = starting_point(run, mesh, saved, source_copy)
+        on_main(lambda: prepare_directory(run, saved, metrics))
+        loop = _Loop(run, mesh, state, step, saved, lease, monitor, on_log, began)
         outcome, step = loop.run(hardware, earlier and Split(*earlier))
     logger.info("%s at step %d, saved in %s", outcome.value.capitalize(), step, run.path)
     return outcome
@@ -175,14 +172,16 @@ class _Loop:
         run: Run,
         mesh: Mesh,
         state: TrainState,
+        step: int,
         saved: int | None,
         lease: Lease | None,
         monitor: Monitor | None,
+        on_log: OnLog | None,
         began: float,
     ) -> None:
         self._run, self._mesh, self._lease, self._monitor = run, mesh, lease, monitor
-        self._train = run.config.train
-        self._state, self._saved, self._step = state, saved, saved or 0
+        self._train, self._on_log = run.config.train, on_log
+        self._state, self._saved, self._step = state, saved, step
         self._began = self._saved_at = began
         self._signal = _Request.NONE  # what this process has received
         self._request = _Request.NONE  # what all processes know that one of them has asked for
@@ -211,9 +210,9 @@ class _Loop:
             stack.callback(self._saver.close)
             if self._lease:
                 self._lease.confirm()
-                self._progress = Progress(self._run, mesh, self._step, last)
+                self._progress = Progress(self._run, mesh, self._step, last, self._on_log)
                 stack.callback(self._progress.close)
-            if self._saved is None and self._train.init_from:
+            if self._saved is None and (self._train.init_from or self._step):
                 self._save()  # from here on the run does not need its source
             exchange(None)  # a collective would not wait for the main process to open the logs
             self._take_steps(batches, advance, last)
@@ -240,7 +239,8 @@ class _Loop:
                     self._read(self._step - 1, unread)
             unread = metrics
             every = self._train.checkpoint_every, self._train.keep_every
-            saving = self._step == last or any(self._is_multiple(n) for n in every)
+            saving = self._step in (last, decay_start(self._run.config))
+            saving |= any(self._is_multiple(n) for n in every)
             monitoring = self._monitor is not None and self._is_multiple(self._train.eval_every)
             if saving or monitoring or self._request:
                 self._read(self._step, metrics, monitoring)
@@ -254,6 +254,11 @@ class _Loop:
         self._request = max(self._request, _Request(values.pop("request")))
         if values.pop("padding"):
             raise TrainingError(f"the generator failed to fill a row of step {step}")
+        if values.pop("unknown_tokens", 0):
+            raise TrainingError(
+                f"data.transform: {self._run.config.data.transform} gave an id that is not in the "
+                f"vocabulary, at step {step}"
+            )
         if bad := [name for name, value in values.items() if not math.isfinite(value)]:
             kept = "nothing was saved" if self._saved is None else f"step {self._saved} is saved"
             raise TrainingError(

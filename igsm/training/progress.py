@@ -2,8 +2,10 @@
 
 import contextlib
 import logging
+import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import jax
 from jax.sharding import Mesh
@@ -16,6 +18,8 @@ from igsm.runs.run import Run
 
 logger = logging.getLogger(__name__)
 
+OnLog = Callable[[dict[str, Any]], object]
+
 _PROFILED_STEPS = 5
 _SECONDS_BETWEEN_LINES = 30.0  # where there is no terminal to redraw a bar on
 
@@ -23,7 +27,7 @@ _SECONDS_BETWEEN_LINES = 30.0  # where there is no terminal to redraw a bar on
 class Progress:
     """Only the main process has one."""
 
-    def __init__(self, run: Run, mesh: Mesh, step: int, last: int) -> None:
+    def __init__(self, run: Run, mesh: Mesh, step: int, last: int, on_log: OnLog | None) -> None:
         config = run.config
         self._run, self._log = run, MetricsLog(run.path, step)
         self._tokens_per_step = config.train.batch_size * config.data.context
@@ -32,11 +36,11 @@ class Progress:
         self._peak_tokens_per_second = peak * mesh.size / flops if peak else None
         self._logged_step, self._logged_at = step, time.perf_counter()
         self._shown_at, self._tracing = 0.0, False
-        self._last = last
+        self._last, self._on_log = last, on_log
         self._bar = tqdm(
             initial=step,
             total=last,
-            disable=None,
+            disable=False if "ipykernel" in sys.modules else None,  # a notebook is no terminal
             smoothing=0.05,
             bar_format="{bar:20} step {n_fmt}/{total_fmt}{postfix}, {remaining} left",
         )
@@ -50,6 +54,9 @@ class Progress:
         if self._peak_tokens_per_second:
             values["mfu"] = speed / self._peak_tokens_per_second
         self._log.add(step, values)
+        if self._on_log:
+            with self.off_the_clock():
+                self._on_log({"step": step, **values})
         status = f"loss {values['loss']:.4f}, {speed:,.0f} tokens/s"
         self._bar.set_postfix_str(status, refresh=False)
         due = now - self._shown_at > _SECONDS_BETWEEN_LINES or step == self._last

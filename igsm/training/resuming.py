@@ -19,6 +19,7 @@ from igsm.runs.config import (
     with_overrides,
     with_replaced,
 )
+from igsm.runs.config.pinned_code import code_keys, named_as_in, stored_name
 from igsm.runs.run import Run
 
 logger = logging.getLogger(__name__)
@@ -27,8 +28,7 @@ _NEVER_TAKEN = {
     # These are about one start, or its devices.
     *("train.stop_at", "train.max_minutes", "train.profile_at", "train.accept_new_data"),
     *("mesh", "model.attention", "train.peak_flops"),
-    # To take this from the directory would run code that the user has not named.
-    *("model.block", "pinned"),
+    "pinned",
 }
 
 
@@ -45,7 +45,10 @@ def step_to_resume(run: Run) -> int | None:
     if changes := differences(stored.config, run.config):
         remedy = "restore those values, or use another --workdir"
         if "train.steps" in changes:
-            remedy += " (train.stop_at pauses a run, and train.init_from builds on one)"
+            remedy += " (train.stop_at pauses a run; continue_from and init_from build on one)"
+        for key in set(code_keys(stored.config)) & changes.keys():
+            name = stored.config[key].rpartition(":")[2].partition("@")[0]
+            remedy += f". The run's own copy is {key}={stored.path / stored_name(key)}:{name}"
         raise UserError(f"{run.path} holds a run whose {describe(changes)}; {remedy}")
     require_weights(stored)
     if not steps:
@@ -73,6 +76,7 @@ def with_stored_settings(run: Run) -> Run:
     config = with_overrides(config, _stored_values(as_then, stored.config))
     if said := [f"{key}={x}" for key, x in flatten(config).items() if x != run.config[key]]:
         logger.warning("Going on with the run's own %s", ", ".join(said))
+    config = named_as_in(stored.config, config)
     config.pinned.lexicon = stored.config.pinned.lexicon
     earlier = replaced_values(stored.config).items()
     still_in_force = {key: value for key, value in earlier if config[key] == stored.config[key]}
@@ -92,7 +96,8 @@ def _stored_values(config: ConfigDict, stored: ConfigDict) -> dict[str, Any]:
     for key, replaced in replaced_values(stored).items():
         # Any other value than the one that was overridden comes from an edit or another preset.
         is_left_out = json.dumps(config[key]) == json.dumps(replaced)
-        if is_left_out and not {key, key.partition(".")[0]} & _NEVER_TAKEN:
+        # To take code from the directory would run what the user has not named.
+        if is_left_out and not {key, key.partition(".")[0]} & {*_NEVER_TAKEN, *code_keys(stored)}:
             taken[key] = stored[key]
     return {key: value for key, value in taken.items() if key not in replaced_values(config)}
 

@@ -4,6 +4,7 @@ import datetime
 import importlib.metadata
 import json
 import platform
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,16 +17,18 @@ from igsm.runs import checkpoints, files, upgrade
 from igsm.runs.checkpoints import Saves
 from igsm.runs.measurements import Measurements, tasks_in
 from igsm.runs.mesh.memory.training import SPLIT_KEYS, Split
-from igsm.runs.results import read_lines
+from igsm.runs.results import Line, read_lines, write_lines
 from igsm.runs.run import Run
 
 _PACKAGES = ("igsm", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 
-def prepare_directory(run: Run, step: int | None) -> None:
-    """Stores the config, and clears what a kill has left."""
+def prepare_directory(run: Run, step: int | None, metrics: Sequence[Line] = ()) -> None:
+    """Stores the config and any `metrics` that it takes over, and clears what a kill has left."""
     _saves_up_to(run, step).write(run.path)
     run.store_config()
+    if metrics:
+        write_lines(run.path / "metrics.jsonl", list(metrics))
     checkpoints.clear_unfinished(run.checkpoints)
     run.checkpoints.mkdir(exist_ok=True)
 
@@ -77,7 +80,7 @@ def record_start(run: Run, mesh: Mesh, step: int, split: Split) -> None:
 
 
 def earlier_split(run: Run, mesh: Mesh) -> Split | None:
-    """That of the run's last start, unless the devices or the keys that bear on it have changed.
+    """That of the directory's last start, unless the devices or the keys for them have changed.
 
     Any other would round differently.
     """

@@ -26,14 +26,14 @@ class TrainState(NamedTuple):
 def state_shapes(config: ConfigDict, mesh: Mesh) -> TrainState:
     """The state with a shape and a sharding in place of each array. It allocates nothing."""
     model = model_shapes(config, mesh)
-    optimizer = jax.eval_shape(make_optimizer(config.train).init, model)
+    optimizer = jax.eval_shape(make_optimizer(config).init, model)
     step: Any = jax.ShapeDtypeStruct((), np.int32)
     return laid_out(TrainState(step, model, optimizer), mesh)
 
 
 def first_state(config: ConfigDict, mesh: Mesh, model: Transformer) -> TrainState:
     shardings = shardings_of(state_shapes(config, mesh).optimizer)
-    optimizer = jax.jit(make_optimizer(config.train).init, out_shardings=shardings)(model)
+    optimizer = jax.jit(make_optimizer(config).init, out_shardings=shardings)(model)
     return TrainState(_counter(0, mesh), model, optimizer)
 
 

@@ -12,8 +12,8 @@ from igsm.data.prompts import with_prompts
 from igsm.data.source import Capacity
 from igsm.errors import UserError
 from igsm.runs.config import load_config
+from igsm.runs.config.pinned_code import pinned_everywhere
 from igsm.runs.config.settings import problem_set
-from igsm.runs.config.user_block import pinned_everywhere
 from igsm.runs.files import resolve
 from igsm.runs.run import Run
 from tests.support import SHARED, needs_downloads, needs_shared, records

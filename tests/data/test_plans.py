@@ -66,10 +66,9 @@ def test_a_typed_problem_gives_one_prompt_with_its_numbers_or_without():
             assert prompt[-1] % 4 == Use.QUESTION
 
 
-@pytest.mark.parametrize("change", [{"format": "qp"}, {"retry_rate": 0.1}])
-def test_what_plans_cannot_have_is_refused(change):
-    with pytest.raises(UserError, match="format pq and a retry rate of 0"):
-        dataclasses.replace(PLANS, **change)
+def test_a_plan_cannot_have_its_question_first():
+    with pytest.raises(UserError, match="needs the format pq"):
+        dataclasses.replace(PLANS, format="qp")
 
 
 def test_a_word_of_another_world_is_named():

@@ -13,8 +13,9 @@ import pytest
 from igsm.cli.main import main
 from igsm.errors import UserError
 from igsm.runs.config import differences, load_config, pinned_files
+from igsm.runs.config.pinned_code import pinned_everywhere
 from igsm.runs.config.settings import model_config
-from igsm.runs.config.user_block import pinned_everywhere, require_tokens_apart
+from igsm.runs.config.user_block import require_tokens_apart
 from igsm.runs.files import resolve
 from igsm.runs.mesh.hardware import named_hardware
 from igsm.runs.mesh.memory import gradient_bytes

@@ -20,7 +20,7 @@ from igsm.runs.mesh import hardware, make_mesh
 from igsm.runs.mesh.memory import training as training_memory
 from igsm.runs.results import read_lines
 from igsm.runs.run import Run
-from igsm.training import loop
+from igsm.training import loop, starting_point
 from igsm.training.batches import Batches
 from igsm.training.init_from import inherit, shared_copy
 from igsm.training.loop import Outcome, TrainingError, train
@@ -259,13 +259,15 @@ def test_failed_save_ends_the_run_and_spares_earlier_checkpoints(smoke, halfway)
 
 
 def test_loss_that_is_not_finite_displaces_no_checkpoint(smoke, halfway, monkeypatch):
-    def poisoned(*args, restore=loop.restore_state):
+    def poisoned(*args, restore=starting_point.restore_state):
         state = restore(*args)
         return state._replace(
             optimizer=jax.tree.map(lambda x: -x if x.ndim else x, state.optimizer)
         )
 
-    monkeypatch.setattr(loop, "restore_state", poisoned)  # the root of a negative second moment
+    monkeypatch.setattr(
+        starting_point, "restore_state", poisoned
+    )  # the root of a negative second moment
     with pytest.raises(TrainingError, match=r"not finite at step 11 \(step 10 is saved\)"):
         smoke(halfway, checkpoint_every=1, keep_last=1, log_every=100)
     assert Run.open(halfway).steps() == [10]

@@ -3,22 +3,19 @@ import numpy as np
 import pytest
 
 from igsm.runs.config import load_config
-from igsm.runs.config.allowed import ALLOWED
 from igsm.runs.weights import model_shapes
 from igsm.training.optimizer import make_optimizer, schedule
 
-OPTIMIZERS = ALLOWED["train.optimizer"]
-
 
 def test_schedule_is_the_papers():
-    rate = schedule(load_config("med").train, 0.002)
+    rate = schedule(load_config("med"), 0.002)
     rates = [rate(step - 1) for step in (1, 500, 1_000, 50_500, 100_000)]
     np.testing.assert_allclose(rates, [2e-6, 1e-3, 2e-3, 1.01e-3, 2e-5], rtol=1e-4)
 
 
 @pytest.mark.parametrize(("warmup", "rates"), [(1_000, [0.5, 1.0]), (0, [0.505, 0.01])])
 def test_warmup_is_cut_to_fit_or_left_out(warmup, rates):
-    rate = schedule(load_config("med", {"train.steps": 2, "train.warmup_steps": warmup}).train, 1)
+    rate = schedule(load_config("med", {"train.steps": 2, "train.warmup_steps": warmup}), 1)
     np.testing.assert_allclose([rate(0), rate(1)], rates, rtol=1e-5)
 
 
@@ -27,7 +24,7 @@ def first_update(mesh, optimizer, gradient_scale, weight_decay):
     settings = {"learning_rate": 0.1, "adam_learning_rate": 0.01, "warmup_steps": 1}
     settings |= {"optimizer": optimizer, "weight_decay": weight_decay}
     config = load_config("smoke", {f"train.{key}": value for key, value in settings.items()})
-    rng, optimizer = np.random.default_rng(0), make_optimizer(config.train)
+    rng, optimizer = np.random.default_rng(0), make_optimizer(config)
     weights = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), model_shapes(config, mesh))
     gradient = jax.tree.map(lambda x: x * gradient_scale * rng.normal(size=x.shape), weights)
     update = jax.jit(lambda g, w: optimizer.update(g, optimizer.init(w), w)[0])(gradient, weights)
@@ -55,10 +52,8 @@ def test_muon_takes_each_layers_matrices_and_adam_the_rest(one_device):
         assert np.median(part(update) * np.sign(part(gradient))) == pytest.approx(-0.01, rel=1e-3)
 
 
-def test_every_listed_optimizer_has_its_own_rule_and_no_other_has_one(one_device):
-    updates = [
-        first_update(one_device, name, 1, 0)[1].blocks.key.kernel[...] for name in OPTIMIZERS
-    ]
-    assert len({update.tobytes() for update in updates}) == len(OPTIMIZERS)
-    with pytest.raises(KeyError):
-        make_optimizer(load_config("smoke", {"train.optimizer": "no such"}).train)
+def test_wsd_warms_up_holds_and_falls_in_a_line():
+    keys = {"schedule": "wsd", "steps": 100, "warmup_steps": 10, "final_rate": 0.1}
+    rate = schedule(load_config("smoke", {f"train.{k}": x for k, x in keys.items()}), 2.0)
+    rates = [rate(step - 1) for step in (1, 10, 50, 80, 81, 90, 100)]
+    np.testing.assert_allclose(rates, [0.2, 2, 2, 2, 1.91, 1.1, 0.2], rtol=1e-5)

@@ -66,14 +66,15 @@ def _draw_once(source: Source, key: Key, op: Array, draw: Array) -> Sizes:
     layers, *widths = (2 + (word >= three) + (word >= four) for word in (bits(), bits(), bits()))
     narrowest, widest = jnp.minimum(*widths), jnp.maximum(*widths)
     fewest = (layers - 1) * narrowest
-    edges = jnp.minimum(jnp.minimum(*pair(fewest, source.max_ip)), (layers - 1) * widest**2)
+    edges = jnp.minimum(*pair(jnp.maximum(fewest, source.min_ip), source.max_ip))
+    edges = jnp.minimum(edges, (layers - 1) * widest**2)
 
     # Under a higher ceiling, the chosen parameters and all their room must come to op exactly.
     # Either they spend the whole budget, or they include every edge.
     spends_budget = budget + _least_room(budget - abstract_budget) <= op
     takes_every_edge = (edges < budget) & (edges + _least_room(edges) <= op)
     promising = (fewest <= source.max_ip) & ((ceiling == op) | spends_budget | takes_every_edge)
-    promising &= ~_never_ordered(abstract_budget, layers, widest, edges)
+    promising &= (edges >= source.min_ip) & ~_never_ordered(abstract_budget, layers, widest, edges)
     growth = key.bits(Purpose.GROWTH_RATE)
     return Sizes(
         ceiling, abstract_budget, budget, layers, narrowest, widest, edges, growth, promising

@@ -43,7 +43,9 @@ def phrasebook(world: World) -> Phrasebook:
     if world.kind.has_token_per_use:
         texts = [phrase.value if phrase in PLAN_MARKERS else "" for phrase in Phrase]
         uses = [token for name in _parameters(world) for token in tokens_of_parameter(name)]
-        return Phrasebook(texts + uses, *[len(texts)] * 5)
+        # Last, so that no other token's id depends on it.
+        back = [Phrase.BACK.value] * world.back_token
+        return Phrasebook(texts + uses + back, *[len(texts)] * 5)
     names = [
         name and f" {name}" for category, items in categories(world) for name in (*items, category)
     ]

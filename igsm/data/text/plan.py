@@ -3,7 +3,8 @@
     text      A's X needs nothing. B's Y needs A's X, C's Z. What does B's Y need? A's X. ...
     tokens    subject A's X, subject B's Y, operand A's X, operand C's Z, question B's Y, step ...
 
-Each parameter has a token for each use, so nothing else is needed between them.
+Each parameter has a token for each use, so nothing else is needed between them. A retry is a step,
+and then "BACK.".
 """
 
 import enum
@@ -45,7 +46,9 @@ def as_text(tokens: Iterable[str]) -> str:
 
 
 def as_tokens(text: str) -> Iterator[str]:
-    for sentence in _SENTENCE.findall(text):
+    """Any white space is one space, and the first sentence needs none before it."""
+    for words in filter(None, map(str.split, _SENTENCE.findall(text))):
+        sentence = " " * (words[0] not in PLAN_MARKERS) + " ".join(words)
         if stated := _STATEMENT.fullmatch(sentence):
             yield stated[1]
             yield from (f"{each}," for each in stated[2].split(",") if stated[2] != " nothing")

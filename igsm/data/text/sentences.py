@@ -28,6 +28,8 @@ from igsm.data.text.plan import Use
 from igsm.data.text.vocabulary import vocabulary
 from igsm.language.phrases import Phrase
 
+FIXED = -1  # in `places_earlier`: a retry's token, whose place no step could have taken
+
 
 class Role(enum.IntEnum):
     """What a token is part of. The solution includes the answer and the end marker."""
@@ -35,7 +37,7 @@ class Role(enum.IntEnum):
     PADDING = 0
     PROBLEM = 1
     SOLUTION = 2
-    MISTAKE = 3  # a retry's "Define A's B as"; its "BACK." belongs to the solution
+    MISTAKE = 3  # what a retry takes back; its "BACK." belongs to the solution
     QUESTION = 4  # a question's first token, in rows whose problems have several
 
 
@@ -188,7 +190,20 @@ def _plan(world: World, problems: Problems) -> Pieces:
     uses = inputs.map(lambda word: at(word, order)).has(order[:, None])
     earliest = jnp.where(uses, place[:, None] + 1, 0).max(0)
     steps = Pieces.of(_use(world, problems, order, Use.STEP), Role.SOLUTION)
-    return steps._replace(places_earlier=place - earliest)
+    if not len(problems.mistakes):
+        return steps._replace(places_earlier=place - earliest)
+
+    pieces, back = [], len(phrasebook(world).texts) - 1
+    for mistakes in problems.mistakes:
+        pieces += _only(mistakes != NONE, _use(world, problems, mistakes, Use.STEP), back)
+    place += 2 * (problems.mistakes != NONE).sum(0).cumsum(0)
+    places_earlier = [jnp.full_like(order, FIXED)] * len(pieces) + [place - at(place, earliest)]
+    roles = [Role.MISTAKE, Role.SOLUTION] * len(problems.mistakes) + [Role.SOLUTION]
+    return Pieces(
+        _in_turn([*pieces, steps.numbers]),
+        np.tile(np.asarray(roles, np.int32), len(order)),
+        _in_turn(places_earlier),
+    )
 
 
 class _Writer(NamedTuple):
@@ -277,8 +292,9 @@ def longest_mention(world: World) -> int:
 def longest_problem(problems: ProblemSet, capacity: Capacity | None = None) -> int:
     """A number of tokens that holds any problem of the set."""
     capacity = capacity or Capacity.covering(problems)
+    retries = most_retries(problems.retry_rate, capacity.solution)
     if problems.world.kind.has_token_per_use:
-        return capacity.ip * (1 + MAX_INPUTS) + capacity.solution + 2
+        return capacity.ip * (1 + MAX_INPUTS) + capacity.solution + 2 * retries + 2
     book = phrasebook(problems.world)
     lengths = vocabulary(problems.world).table.spans >> 16
     name = longest_mention(problems.world)
@@ -292,6 +308,5 @@ def longest_problem(problems: ProblemSet, capacity: Capacity | None = None) -> i
     question = length(Phrase.HOW_MANY, Phrase.DOES, Phrase.HAVE) + name
     opening = length(Phrase.DEFINE, Phrase.AS) + name
     operation = opening + length(Phrase.SO, Phrase.FULL_STOP) + 12
-    retries = most_retries(problems.retry_rate, capacity.solution)
     total = capacity.ip * sentence + question + capacity.solution * operation
     return min(total + retries * (opening + length(Phrase.BACK)) + 5, MAX_LENGTH)

@@ -4,7 +4,9 @@ import functools
 import re
 from collections.abc import Iterable
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from igsm.data.integers.concatenation import MAX_LENGTH, PieceTable
 from igsm.data.settings import World
@@ -38,6 +40,7 @@ class Vocabulary:
         self._as_read = questions(world) if world.whole_parameters else {}
         self._as_tokens = {read: token for token, read in self._as_read.items()}
         self._plan = world.kind.has_token_per_use
+        self._scheme = world.tokens
         self._direct = world.tokens == "direct"
         self._terse = self._direct or world.tokens == "terse"
         pieces = [_units(text, world.tokens) for text in phrasebook(world).texts]
@@ -76,6 +79,17 @@ class Vocabulary:
         (token,) = self.unit_ids[phrase.value]
         return token
 
+    def step_ends(self, ids: Array) -> Array:
+        """Which of `ids[rows, tokens]` close a sentence that is no retry."""
+        stops = jnp.asarray(self.ends_step)[ids]
+        if not (back := self.unit_ids.get(_units(Phrase.BACK, self._scheme)[0])):
+            return stops
+        is_back = ids == back[0]
+        # In a plan, BACK follows a whole step. Elsewhere the full stop follows it.
+        beside = ((0, 0), (0, 1)) if self._plan else ((0, 0), (1, 0))
+        near = jnp.pad(is_back[:, 1:] if self._plan else is_back[:, :-1], beside)
+        return stops & ~is_back & ~near
+
     def decode(self, ids: Iterable[int]) -> str:
         """The text, with markers as `<problem>`, `<solution>`, `<answer>` and `<end>`."""
         tokens: Iterable[str] = map(self._token, ids)
@@ -86,7 +100,10 @@ class Vocabulary:
         return _with_questions(text, self._as_read)
 
     def encode(self, text: str) -> list[int]:
-        """The inverse of `decode`. Every word needs its space in front, the first one too."""
+        """The inverse of `decode`. Every word needs its space in front, the first one too.
+
+        In a plan, a parameter gets the token of its use: subject, operand, question or step.
+        """
         if self._plan:
             return [self._plan_id(token) for token in plan.as_tokens(text)]
         words = re.findall(WORD, _with_questions(text, self._as_tokens))

@@ -29,6 +29,7 @@ _FREE_GROUPS = ("mesh", "eval", "probe", "pinned", "overridden")
 _FREE_KEYS = (
     *(f"model.{name}" for name in _model.ModelConfig.defaults(_model.Decides.SPEED)),
     "train.microbatches",
+    "train.continue_from",
     "train.stop_at",
     "train.max_minutes",
     "train.log_every",
@@ -79,6 +80,8 @@ def default_config() -> ConfigDict:
                 "op_weights": (),  # of op 1 to max_op, in place of the paper's
                 "answer_only": False,  # train without the solutions
                 "names": "",  # a file of other categories and items
+                "min_ip": 0,
+                "transform": "",  # FILE.py:name, which changes each batch of rows
             },
             # ModelConfig lists and explains these. The memory plan chooses an `unroll` of None.
             "model": _model.ModelConfig.defaults()
@@ -93,16 +96,20 @@ def default_config() -> ConfigDict:
                 "steps": 100_000,
                 "batch_size": 512,
                 "microbatches": 1,  # at least: the gradient is summed over this many parts
-                "optimizer": "adamw",  # or "muon"
+                "optimizer": "adamw",  # or "muon", or FILE.py:name
+                "loss": "",  # FILE.py:name, in place of the cross entropy
+                "schedule": "cosine",  # or "wsd": warm-up, a stable rate, and a linear decay
+                "decay_share": 0.2,  # of the steps, with wsd
                 "learning_rate": 0.002,
                 "adam_learning_rate": 0.002,  # with Muon: for embeddings, biases and norms
                 "warmup_steps": 1_000,
-                "final_rate": 0.01,  # where the cosine ends, as a fraction of the peak
+                "final_rate": 0.01,  # where the decay ends, as a fraction of the peak
                 "beta1": 0.9,
                 "beta2": 0.98,
                 "weight_decay": 0.05,
                 "clip_norm": 1.0,  # 0 is no clipping
-                "init_from": "",  # a run directory, or DIR/checkpoints/STEP
+                "init_from": "",  # a run directory, DIR/checkpoints/STEP, or cell:NAME
+                "continue_from": "",  # a shorter wsd run, or cell:NAME, whose steps are reused
                 "stop_at": 0,  # pause after this step; 0 is never
                 "max_minutes": 0.0,  # pause after so long; 0 is never
                 "log_every": 100,
@@ -157,6 +164,7 @@ def default_config() -> ConfigDict:
                 "patch_pairs": 200,  # at each distance
                 "search_problems": 200_000,  # where the search for rare samples ends
                 "patience": 4_000,  # end a V-probe after so many steps with no gain; 0 is never
+                "balance": ("dep", "nece_next"),  # these are fitted with their classes alike
                 "head_problems": 20_000,  # that the "needed-set" heads are fitted on
             },
         }

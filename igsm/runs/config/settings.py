@@ -7,6 +7,7 @@ from igsm.data.text.vocabulary import vocabulary
 from igsm.errors import UserError
 from igsm.runs.config import user_block, user_names
 from igsm.runs.config.allowed import ROW_LIMIT, require_allowed
+from igsm.runs.config.pinned_files import BUILT_IN, FUNCTION_KEYS
 from models import ModelConfig
 from models.config import RotaryStretch
 
@@ -38,6 +39,7 @@ def problem_set(config: ConfigDict) -> ProblemSet:
         uniform_op=data.uniform_op,
         world=world,
         min_op=data.min_op,
+        min_ip=data.min_ip,
         op_weights=data.op_weights,
         answer_only=data.answer_only,
     )
@@ -84,6 +86,12 @@ def last_step(config: ConfigDict) -> int:
     return min(config.train.stop_at or config.train.steps, config.train.steps)
 
 
+def decay_start(config: ConfigDict) -> int:
+    """The last step before a `wsd` run's decay, which a longer run shares. 0 under a cosine."""
+    train = config.train
+    return train.steps - round(train.decay_share * train.steps) if train.schedule == "wsd" else 0
+
+
 def training_tokens(config: ConfigDict) -> int:
     return config.train.steps * config.train.batch_size * config.data.context
 
@@ -107,11 +115,27 @@ def _check_what_data_keys_need(config: ConfigDict) -> None:
             raise UserError(f"{key}={value} needs data.tokens=plan")
 
 
+def _check_users_functions(config: ConfigDict) -> None:
+    for key in FUNCTION_KEYS:
+        if config[key] not in BUILT_IN[key] and ":" not in str(config[key]):
+            choices = "".join(f"{name}, " for name in BUILT_IN[key] if name)
+            raise UserError(
+                f"{key} must be {choices and f'one of {choices}or '}a function of yours, as "
+                f"FILE.py:name, not {config[key]!r}"
+            )
+    if config.data.transform and config.data.targets == "valid":
+        raise UserError(
+            "data.targets=valid would train on the steps as they were before data.transform; "
+            "give data.targets=drawn"
+        )
+
+
 def validate(config: ConfigDict) -> None:
     """Raises UserError for a value of `seed`, `data`, `model`, `train` or `mesh` that is wrong
     whatever the devices."""
     require_allowed(config, ("seed", "data", "model", "train", "mesh"))
     _check_what_data_keys_need(config)
+    _check_users_functions(config)
     require_positions(config, config.data.context, "data.context")
     model, train = _model_of_our_blocks(config), config.train
     if not config.data.rows and train.steps * train.batch_size > ROW_LIMIT:

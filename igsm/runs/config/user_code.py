@@ -1,8 +1,9 @@
-"""Loads a user's block or task from `FILE.py:Name`."""
+"""Loads a user's block, function or task from `FILE.py:Name`."""
 
 import functools
 import hashlib
 import importlib.util
+import linecache
 import pathlib
 import sys
 import traceback
@@ -60,5 +61,7 @@ class UserCode(NamedTuple):
 def _module(file: str, source: str) -> types.ModuleType:
     module = types.ModuleType(f"igsm_user_{hashlib.sha256(source.encode()).hexdigest()[:16]}")
     sys.modules[module.__name__] = module  # dataclasses look their module up
+    # Tracebacks then show this very text, wherever the file is now.
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     exec(compile(source, file, "exec"), vars(module))
     return module
