@@ -16,17 +16,15 @@ from tokenizers import Tokenizer
 from igsm.data.text.vocabulary import vocabulary
 from igsm.errors import UserError
 from igsm.evaluation.model_words import Markers, Tokenized
-from igsm.evaluation.sets import validate_eval
 from igsm.language.phrases import MARKERS, Phrase
 from igsm.runs import files
-from igsm.runs.checkpoints import Saver
 from igsm.runs.config import load_config, user_names, with_overrides
 from igsm.runs.config.settings import model_config, problem_set
-from igsm.runs.lease import locked, require_empty
-from igsm.runs.results import write_lines
+from igsm.runs.lease import require_empty
 from igsm.runs.run import Run
 from igsm.runs.upgrade import exported_lexicon, from_stored
 from igsm.runs.vocabulary_file import pin_tokenizer
+from igsm.saving import without_training_code, write_run
 from models import ModelConfig
 from models.config import Decides
 from models.pretrained import PretrainedError, end_tokens, load_pretrained, model_folder, read_json
@@ -76,6 +74,7 @@ def import_model(
     made = with_overrides(
         base or load_config(config or "med", {"model.dtype": "float32"}), overrides or {}
     )
+    made = without_training_code(made)
     made = _with_shape(user_names.pinned_everywhere(made), model.config, overrides or {})
     if not step:
         step, imported = 1, {"train.steps": 1, "imported.vocab_size": model.config.vocab_size}
@@ -83,20 +82,7 @@ def import_model(
     if markers or not _has_our_tokens(made, tokens, model.config.vocab_size):
         tokens, settings = tokens or _gpt2(model.config), read_json(folder / "config.json")
         made = _with_tokenizer(made, tokens, settings, ends, markers or {})
-    validate_eval(made)
-
-    run = Run(path, made)
-    with locked(path):
-        require_empty(path)
-        run.checkpoints.mkdir()
-        saver = Saver(run.checkpoints, made)
-        try:
-            saver.save(step, weights=model)
-        finally:
-            saver.close()
-        write_lines(path / "metrics.jsonl", [{"step": step}])
-        run.store_config()  # last, so that half an import is no run
-    return run
+    return write_run(model, made, path, step)
 
 
 def _origin(folder: Path) -> tuple[ConfigDict, int]:

@@ -4,6 +4,8 @@ import contextlib
 import importlib.util
 import itertools
 import os
+import re
+import shlex
 from pathlib import Path
 from unittest import mock
 
@@ -31,6 +33,24 @@ LARGEST = Capacity(op=52, ip=48, solution=52, reask=True, retries=0)
 SMALL_WORLD = World(
     modulus=7, hierarchies=1, category_size=4, ordered_letters=True, tokens="parameter"
 )
+
+
+_COMMAND = re.compile(r"^(?:    |\$ )(?:\.venv/bin/)?(igsm|python (train|eval)\.py) (.+)$", re.M)
+
+
+def commands(page):
+    """The arguments of each `igsm` command that a page shows."""
+    for _, script, rest in _COMMAND.findall(page.read_text().replace("\\\n", "")):
+        for line in f"{script} {rest}".split("&& igsm"):
+            yield shlex.split(
+                line.partition(" > ")[0].partition(" | ")[0].rstrip(" &"), comments=True
+            )
+
+
+def example_files():
+    """The files that docs/extending.md prints, by name."""
+    page = (ROOT / "docs/extending.md").read_text()
+    return dict(re.findall(r"```python\n# (\S+)\n(.+?)```", page, re.S))
 
 
 def load_oracle():

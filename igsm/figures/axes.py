@@ -1,9 +1,10 @@
 """Grids of plots, and axes that show an accuracy or a count."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -41,6 +42,15 @@ def as_accuracy(plots: Iterable[Axes], label: str) -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         if (place := axes.get_subplotspec()) and place.is_first_col():
             axes.set_ylabel(label)
+
+
+def as_log_across(axes: Axes, places: Collection[float], text: Callable[[float], str]) -> None:
+    low, high = float(min(places)), float(max(places))
+    axes.set(xscale="log", xlim=(low / 1.15, high * 1.15))
+    count = 1 + (high > 1.2 * low) + (high > 1.5 * low)  # more would overlap
+    ticks = sorted({float(f"{x:.2g}") for x in np.geomspace(low, high, count)})
+    axes.set_xticks(ticks, map(text, ticks))
+    axes.set_xticks([], minor=True)
 
 
 def whole_numbers_across(axes: Axes) -> None:

@@ -1,7 +1,7 @@
 """What a probe asks: where the text is cut, and the label of each sample."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -35,6 +35,8 @@ class Probe:
     pair: bool = False  # it is about two different parameters, A and B
     classes: int = 2
     negative: int = 0  # the class that is reported as negative; all others are positive
+    balanced: bool = False  # in fitting, each class weighs the same however rare it is
+    rule: Callable[[Facts, Query], Array] | None = None  # a guess with no model, as a control
 
     def __post_init__(self) -> None:
         if self.place not in PLACES:
@@ -45,6 +47,10 @@ class Probe:
 
 def _nece(facts: Facts, query: Query) -> Array:
     return facts.needed[query.a]
+
+
+def _is_used(facts: Facts, query: Query) -> Array:
+    return facts.used[query.a]
 
 
 def _dep(facts: Facts, query: Query) -> Array:
@@ -68,13 +74,13 @@ def _nece_next(facts: Facts, query: Query) -> Array:
     return _can_next(facts, query) & _nece(facts, query)
 
 
-def paper_probes(modulus: int) -> dict[str, Probe]:
+def paper_probes(modulus: int, balance: Collection[str] = ()) -> dict[str, Probe]:
     probes = (
-        Probe("nece", _nece),
+        Probe("nece", _nece, rule=_is_used),
         Probe("dep", _dep, "problem", pair=True),
         Probe("known", _known, "solution"),
         Probe("value", _value, "solution", classes=modulus + 1, negative=modulus),
         Probe("can_next", _can_next, "solution"),
         Probe("nece_next", _nece_next, "solution"),
     )
-    return {probe.name: probe for probe in probes}
+    return {x.name: dataclasses.replace(x, balanced=x.name in balance) for x in probes}

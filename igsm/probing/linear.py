@@ -76,7 +76,9 @@ def _logits(heads: LinearHeads, white_LND: Array) -> Array:
 
 
 @jax.jit
-def fit_block(state: LinearFit, block: StateBlock, number: int, blocks: int) -> LinearFit:
+def fit_block(
+    state: LinearFit, block: StateBlock, class_weights_PC: Array, number: int, blocks: int
+) -> LinearFit:
     """Adam on block `number` of `blocks`, at a rate that falls linearly to 0 over all of them."""
     white_LND = state.whiten(block.states_LND)
     rows = jnp.flatnonzero(block.valid_N, size=len(block.valid_N))
@@ -86,9 +88,8 @@ def fit_block(state: LinearFit, block: StateBlock, number: int, blocks: int) -> 
 
     def loss(heads: LinearHeads, rows: Array) -> Array:
         logits = _logits(heads, white_LND[:, rows])
-        return optax.softmax_cross_entropy(
-            logits, jax.nn.one_hot(block.labels_NP[rows], logits.shape[-1])
-        ).sum()
+        targets_NPC = jax.nn.one_hot(block.labels_NP[rows], logits.shape[-1]) * class_weights_PC
+        return optax.softmax_cross_entropy(logits, targets_NPC).sum()
 
     def step(state: LinearFit, batch: tuple[Array, Array]) -> tuple[LinearFit, None]:
         rows, rate = batch
@@ -101,7 +102,7 @@ def fit_block(state: LinearFit, block: StateBlock, number: int, blocks: int) -> 
 
 @jax.jit
 def predict(state: LinearFit, states_LND: Array) -> Array:
-    return _logits(state.heads, state.whiten(states_LND)).argmax(-1)
+    return _logits(state.heads, state.whiten(states_LND))
 
 
 @jax.jit
@@ -145,10 +146,12 @@ def fit(
     problems = math.ceil(wanted / blocks)
     classes = max(probe.classes for probe in probes)
     done, state = store.load(first_state(shape.depth, shape.width, len(probes), classes))
+    class_weights = streams.class_weights(config, probes)
     for number in range(done, blocks):
         samples = streams.fitting_samples(config, probes, number * problems, problems)
         block = _block(evaluated, model, samples, problems * config.probe.samples_per_problem)
-        state = fit_block(state if number else with_whitening(state, block), block, number, blocks)
+        state = state if number else with_whitening(state, block)
+        state = fit_block(state, block, class_weights, number, blocks)
         store.save(number + 1, state)
     return jax.device_put(state)
 
@@ -163,7 +166,7 @@ def reader(
     state = fit(evaluated, model, probes, store)
 
     def read(batch: Samples) -> np.ndarray:
-        guesses = predict(state, _states(evaluated, model, batch))
-        return np.asarray(guesses).reshape(-1, *batch.labels.shape)[np.subtract(layers, 1)]
+        logits = np.asarray(predict(state, _states(evaluated, model, batch)))
+        return logits.reshape(len(logits), *batch.labels.shape, -1)[np.subtract(layers, 1)]
 
     return read

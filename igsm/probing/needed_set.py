@@ -29,7 +29,7 @@ from igsm.probing.linear import states_at_ends
 from igsm.probing.logistic import fit_logistic, whitening
 from igsm.probing.queries import Among
 from igsm.probing.samples import Samples
-from igsm.probing.scoring import Tally
+from igsm.probing.scoring import Guesses, Tally
 from igsm.runs.results import Line
 from models import Transformer
 
@@ -103,8 +103,9 @@ class NeededSet:
                 logits_LNP = self._states(model, chunk, lanes) @ weights_LDP + bias_LP[:, None]
                 guesses.append(np.take_along_axis(logits_LNP, asked[None], axis=2) > 0)
             for layer, tally in tallies.items():
-                at_layer = (each[layer - 1] for each in guesses)
+                at_layer = (Guesses(each[layer - 1], each[layer - 1]) for each in guesses)
                 tally.add(drawn.labels[lanes, :, 0], drawn.valid[lanes], *at_layer)
+                tally.add_rule(drawn.labels[..., 0], drawn.valid, drawn.by_rule[..., 0])
         which = {"metric": self._nece.name, "method": METHOD}
         return [which | {"layer": x} | among.shown() | tally.line() for x, tally in tallies.items()]
 

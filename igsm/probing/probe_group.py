@@ -3,18 +3,20 @@
 import functools
 from collections.abc import Iterable, Sequence
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
 from igsm.data.feasibility import CHUNK
+from igsm.data.records import Chunk
 from igsm.errors import UserError
 from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.probing import linear, streams, vprobe, vprobe_fitting
-from igsm.probing.definitions import Probe
-from igsm.probing.queries import Among
+from igsm.probing.definitions import Probe, paper_probes
+from igsm.probing.queries import Among, Labelled
 from igsm.probing.samples import Samples
-from igsm.probing.scoring import Reader, Tally
+from igsm.probing.scoring import Guesses, Reader, Tally
 from igsm.runs.config.settings import depth_of
 from igsm.runs.mesh.memory.probing import problems_per_batch
 from igsm.runs.results import Line
@@ -30,6 +32,14 @@ def check_probe_keys(config: ConfigDict) -> None:
     if problems_per_batch(config) > CHUNK:
         raise UserError(f"probe.batch_size must be at most {CHUNK} times samples_per_problem")
     check_splits(config)
+    known = paper_probes(config.data.modulus)
+    for name in set(config.probe.balance) - known.keys():
+        raise UserError(f"no probe {name!r} in probe.balance; choose from {', '.join(known)}")
+
+
+def probes_of(config: ConfigDict) -> dict[str, Probe]:
+    """The paper's, with those of `probe.balance` balanced."""
+    return paper_probes(config.data.modulus, config.probe.balance)
 
 
 def check_splits(config: ConfigDict) -> None:
@@ -48,11 +58,18 @@ class Scores:
             for row in range(len(group.layers))
         }
 
-    def add(self, samples: Samples) -> None:
-        for batch in streams.batches(self._group.evaluated, samples):
-            guesses = np.stack([read(batch) for read in self._group.readers])
+    def add(self, chunk: Chunk, drawn: Labelled) -> None:
+        group, (_, valid, labels, by_rule) = self._group, jax.device_get(drawn)
+        samples = streams.samples_of(group.evaluated.config, group.probes[0], chunk, drawn)
+        for batch in streams.batches(group.evaluated, samples):
+            each_model = [read(batch) for read in group.readers]
             for (row, column), tally in self._tallies.items():
-                tally.add(batch.labels[..., column], batch.valid, *guesses[:, row, ..., column])
+                weights = group.class_weights[column]
+                guesses = (Guesses.of(logits[row, :, :, column], weights) for logits in each_model)
+                tally.add(batch.labels[..., column], batch.valid, *guesses)
+        for (_, column), tally in self._tallies.items():
+            if group.probes[column].rule:
+                tally.add_rule(labels[..., column], valid, by_rule[..., column])
 
     def lines(self, **shown: object) -> list[Line]:
         group, lines = self._group, []
@@ -78,6 +95,10 @@ class ProbeGroup:
         self.settings = self._training | {"search": evaluated.config.probe.search_problems}
 
     @functools.cached_property
+    def class_weights(self) -> np.ndarray:
+        return streams.class_weights(self.evaluated.config, self.probes)
+
+    @functools.cached_property
     def readers(self) -> list[Reader]:
         """On the trained model, and on the untrained one."""
         evaluated, readers = self.evaluated, []
@@ -101,10 +122,10 @@ class ProbeGroup:
 
     def _jobs(self) -> list[vprobe_fitting.Job]:
         """Each layer of each model has its own head and embedding update."""
-        (probe,) = self.probes
+        (probe,), (weights,) = self.probes, self.class_weights
         return [
             vprobe_fitting.Job(
-                probe, layer, kind == "trained", self._store(model=kind, layer=layer)
+                probe, layer, kind == "trained", self._store(model=kind, layer=layer), weights
             )
             for kind in _MODELS
             for layer in self.layers
@@ -121,13 +142,13 @@ class ProbeGroup:
         self, model: Transformer, fittings: Sequence[vprobe_fitting.Fitting], batch: Samples
     ) -> np.ndarray:
         read = functools.partial(streams.read, self.evaluated, vprobe.predict, batch)
-        guesses = [read(each.learner.weights, model, each.job.layer) for each in fittings]
-        return np.concatenate(guesses)[..., None]
+        logits = [read(each.learner.weights, model, each.job.layer) for each in fittings]
+        return np.concatenate(logits)[..., None, :]
 
     def test(self, problems: ProblemSet, among: Among, count: int) -> list[Line]:
         config, scores = self.evaluated.config, Scores(self)
         for chunk, drawn in streams.test_labels(config, self.probes, problems, among, count):
-            scores.add(streams.samples_of(config, self.probes[0], chunk, drawn))
+            scores.add(chunk, drawn)
         return scores.lines(**among.shown())
 
 

@@ -1,7 +1,7 @@
 """Draws each problem's samples without replacement, and labels them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,6 +12,8 @@ from jax import Array, lax
 from igsm.data.graphs.labels import Facts
 from igsm.errors import UserError
 from igsm.probing.definitions import Probe, Query
+
+HARD_NEGATIVES = "unneeded but used"
 
 
 class Among(NamedTuple):
@@ -30,6 +32,7 @@ class Among(NamedTuple):
             "all": lambda: facts.exists,
             "unneeded": lambda: facts.exists & ~facts.needed,
             "unneeded in graph": lambda: facts.in_graph & ~facts.needed,
+            HARD_NEGATIVES: lambda: facts.used & ~facts.needed,
             "unmentioned": lambda: facts.exists & ~facts.in_graph,
         }
         return kinds[self.parameters]()
@@ -52,6 +55,7 @@ class Labelled(NamedTuple):
     queries: Query  # [problems, samples]
     valid: Array  # false where the pool ran out
     labels: Array  # [problems, samples, probes]
+    by_rule: Array  # as `labels`: the guess of each probe's rule, if it has one
 
 
 def _distinct(key: Array, total: Array, count: int) -> Array:
@@ -84,10 +88,15 @@ def _draw(
         rank = drawn // places % others
         b = _nth(facts.exists, rank + (rank >= jnp.cumsum(facts.exists)[a] - 1))
         queries = Query(a, b, pool.first_step + drawn % places)
-        labels = [jax.vmap(probe.label, (None, 0))(facts, queries) for probe in probes]
-        if any(label.shape != (count,) for label in labels):
-            raise UserError("a probe's label function must return one number for a sample")
-        return Labelled(queries, valid, jnp.stack(labels, 1).astype(jnp.int32) * valid[:, None])
+
+        def answers(functions: Iterable[Callable[[Facts, Query], Array]]) -> Array:
+            each = [jax.vmap(function, (None, 0))(facts, queries) for function in functions]
+            if any(answer.shape != (count,) for answer in each):
+                raise UserError("a probe's label function must return one number for a sample")
+            return jnp.stack(each, 1).astype(jnp.int32) * valid[:, None]
+
+        labels = answers(probe.label for probe in probes)
+        return Labelled(queries, valid, labels, answers(x.rule or x.label for x in probes))
 
     return jax.vmap(of_problem)(facts, pool, indices)
 

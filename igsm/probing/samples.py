@@ -69,7 +69,7 @@ def assemble(
     drawn: Labelled,
 ) -> Samples:
     """`tokens[problems, width]` are whole problems, with the true solutions or a model's."""
-    world, (queries, valid, labels) = style.world, drawn
+    world, (queries, valid, labels, _) = style.world, drawn
     words = vocabulary(world)
     text = jnp.pad(tokens, ((0, 0), (1, 0)), constant_values=words.end)
     cuts = jnp.where(valid, _cuts(style, place, text, queries.steps), 0)

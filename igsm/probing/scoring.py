@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +10,19 @@ from igsm.evaluation.intervals import wilson
 from igsm.probing.samples import Samples
 from igsm.runs.results import Line
 
-# From a batch to guesses [layers, problems, samples, probes].
+# From a batch to logits [layers, problems, samples, probes, classes].
 Reader = Callable[[Samples], np.ndarray]
+
+
+class Guesses(NamedTuple):
+    """One model's, each [problems, samples]."""
+
+    usual: np.ndarray  # for classes as common as they were in fitting
+    balanced: np.ndarray  # as the probe was fitted, which may be for equally common ones
+
+    @staticmethod
+    def of(logits: np.ndarray, class_weights: np.ndarray | float = 1.0) -> "Guesses":
+        return Guesses((logits - np.log(class_weights)).argmax(-1), logits.argmax(-1))
 
 
 class Tally:
@@ -18,8 +30,8 @@ class Tally:
 
     def __init__(self, classes: int) -> None:
         self._labels = np.zeros(classes, np.int64)
-        self._right = np.zeros(classes, np.int64)
-        self._untrained_right = 0
+        # By class, for each kind of guess.
+        self._right = collections.defaultdict[str, np.ndarray](lambda: np.zeros(classes, np.int64))
         # How many problems had each (samples, right guesses): the interval needs no more.
         self._problems: collections.Counter[tuple[int, int]] = collections.Counter()
 
@@ -28,17 +40,26 @@ class Tally:
         return int(self._labels.sum())
 
     def add(
-        self, labels: np.ndarray, valid: np.ndarray, guesses: np.ndarray, untrained: np.ndarray
+        self, labels: np.ndarray, valid: np.ndarray, model: Guesses, untrained: Guesses
     ) -> None:
         """All are [problems, samples]."""
-        right = valid & (guesses == labels)
         self._labels += np.bincount(labels[valid], minlength=len(self._labels))
-        self._right += np.bincount(labels[right], minlength=len(self._labels))
-        self._untrained_right += int((valid & (untrained == labels)).sum())
+        self._count(labels, valid, value=model.usual, untrained=untrained.usual)
+        self._count(labels, valid, balanced=model.balanced, untrained_balanced=untrained.balanced)
+        right = valid & (model.usual == labels)
         rows = valid.any(1)
         self._problems.update(
             zip(valid[rows].sum(1).tolist(), right[rows].sum(1).tolist(), strict=True)
         )
+
+    def add_rule(self, labels: np.ndarray, valid: np.ndarray, guesses: np.ndarray) -> None:
+        """For the samples that `add` gets, in any order."""
+        self._count(labels, valid, rule=guesses, rule_balanced=guesses)
+
+    def _count(self, labels: np.ndarray, valid: np.ndarray, **guesses: np.ndarray) -> None:
+        for name, guessed in guesses.items():
+            right = labels[valid & (guessed == labels)]
+            self._right[name] += np.bincount(right, minlength=len(self._labels))
 
     def _effective_count(self, share: float) -> float:
         """How many independent samples would give the variance that these problems show."""
@@ -55,20 +76,25 @@ class Tally:
         """Every class but `negative` counts as positive."""
         if not self.count:
             return {"value": None, "n": 0}
-        share = float(self._right.sum() / self.count)
+        share = float(self._right["value"].sum() / self.count)
         line = {
             "value": share,
             "n": self.count,
             "problems": self._problems.total(),
             "interval": wilson(share, self._effective_count(share)),
             "majority": float(self._labels.max() / self.count),
-            "untrained": self._untrained_right / self.count,
         }
+        seen = self._labels > 0
+        for name, right in self._right.items():
+            if not name.endswith("balanced"):
+                line[name] = float(right.sum() / self.count)
+            elif seen.sum() > 1:
+                line[name] = float(np.mean(right[seen] / self._labels[seen]))
         is_negative = np.arange(len(self._labels)) == negative
         for name, classes in (("positive", ~is_negative), ("negative", is_negative)):
             count = int(self._labels[classes].sum())
             line |= {
-                name: int(self._right[classes].sum()) / count if count else None,
+                name: int(self._right["value"][classes].sum()) / count if count else None,
                 f"n_{name}": count,
             }
         return line

@@ -156,11 +156,27 @@ def test_labels(
             return
 
 
+def _first_fitting_labels(config: ConfigDict, probes: Sequence[Probe]) -> Labelled:
+    (chunk,) = draw(config, plain_set(config), 256, FITTING)
+    return labelled_among(config, probes, chunk, Among())
+
+
+def class_weights(config: ConfigDict, probes: Sequence[Probe]) -> np.ndarray:
+    """[probes, classes]: of each sample's loss. They are 1 unless the probe is `balanced`."""
+    weights = np.ones((len(probes), max(probe.classes for probe in probes)), np.float32)
+    for at, probe in enumerate(probes):
+        if probe.balanced:
+            drawn = jax.device_get(_first_fitting_labels(config, [probe]))
+            counts = 1 + np.bincount(drawn.labels[drawn.valid][:, 0], minlength=probe.classes)
+            weights[at, : probe.classes] = counts.mean() / counts
+    return weights
+
+
 def identity(config: ConfigDict, probes: Sequence[Probe]) -> dict[str, object]:
     """Tells probes apart by what they do, so that an edited label function is trained anew."""
-    (chunk,) = draw(config, plain_set(config), 256, FITTING)
-    labels = np.asarray(labelled_among(config, probes, chunk, Among()).labels)[:256].astype("<i4")
-    return {
+    labels = np.asarray(_first_fitting_labels(config, probes).labels)[:256].astype("<i4")
+    balanced = [probe.name for probe in probes if probe.balanced]
+    return ({"balanced": balanced} if balanced else {}) | {
         "probes": [[probe.name, probe.place, probe.pair, probe.classes] for probe in probes],
         "labels": hashlib.sha256(labels.tobytes()).hexdigest(),
         "samples_per_problem": config.probe.samples_per_problem,

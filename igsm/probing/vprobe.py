@@ -45,16 +45,23 @@ def logits(
 
 
 def loss(
-    weights: Weights, model: Transformer, samples: Samples, depth: int, layer: Array | None = None
+    weights: Weights,
+    model: Transformer,
+    samples: Samples,
+    depth: int,
+    layer: Array | None = None,
+    class_weights_C: Array | None = None,
 ) -> Array:
     """Summed: batches are of like length, and a mean would favour those with few samples."""
     each = optax.softmax_cross_entropy_with_integer_labels(
         logits(weights, model, samples, depth, layer), samples.labels[..., 0]
     )
+    if class_weights_C is not None:
+        each *= class_weights_C[samples.labels[..., 0]]
     return jnp.where(samples.valid, each, 0).sum()
 
 
 @functools.partial(jax.jit, static_argnames="layer")
 def predict(samples: Samples, weights: Weights, model: Transformer, layer: int) -> Array:
-    """[1, problems, samples]"""
-    return logits(weights, model, samples, layer).argmax(-1)[None]
+    """Logits [1, problems, samples, classes]."""
+    return logits(weights, model, samples, layer)[None]

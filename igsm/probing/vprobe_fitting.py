@@ -42,6 +42,7 @@ class Job(NamedTuple):
     layer: int
     on_trained: bool  # or on the untrained model
     store: Snapshot
+    class_weights: np.ndarray
 
 
 class _Stored(NamedTuple):
@@ -220,6 +221,7 @@ class _Round:
             _with_classes(fitting.learner, self._classes),
             np.int32(fitting.job.layer),
             np.bool_(fitting.job.on_trained),
+            _resized(fitting.job.class_weights, self._classes),
             data.batches._replace(tokens=_resized(data.batches.tokens, widths[-1])),
             np.searchsorted(widths, data.widths).astype(np.int32),
             rates,

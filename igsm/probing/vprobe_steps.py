@@ -33,6 +33,7 @@ class Assignment(NamedTuple):
     learner: Learner
     layer: Any
     on_trained: Any  # or on the untrained model
+    class_weights: Any
     batches: Samples  # [steps, problems, ...]
     branches: Any  # [steps]: which one takes each batch
     rates: Any  # [steps]
@@ -60,9 +61,7 @@ def take_steps(
         model = jax.tree.map(
             functools.partial(jnp.where, assignment.on_trained), trained, untrained
         )
-        ways = [
-            functools.partial(_gradient, way, model, depth, assignment.layer) for way in branches
-        ]
+        ways = [functools.partial(_gradient, way, model, depth, assignment) for way in branches]
 
         def step(number: Array, carried: tuple[Learner, Array]) -> tuple[Learner, Array]:
             (weights, moments), total = carried
@@ -87,7 +86,7 @@ def _gradient(
     branch: Branch,
     model: Transformer,
     depth: int,
-    layer: Array,
+    assignment: Assignment,
     weights: vprobe.Weights,
     batch: Samples,
 ) -> tuple[Array, vprobe.Weights]:
@@ -98,7 +97,9 @@ def _gradient(
         return jnp.pad(field, empty).reshape(-1, branch.rows, *field.shape[1:])
 
     def add(total: Any, part: Samples) -> tuple[Any, None]:
-        more = jax.value_and_grad(vprobe.loss)(weights, model, part, depth, layer)
+        more = jax.value_and_grad(vprobe.loss)(
+            weights, model, part, depth, assignment.layer, assignment.class_weights
+        )
         return optax.tree.add(total, more), None
 
     parts = jax.tree.map(in_parts, batch._replace(tokens=batch.tokens[:, : branch.width]))

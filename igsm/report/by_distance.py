@@ -19,7 +19,7 @@ from igsm.report.drawing import (
 from igsm.report.groups import Group, SplitScores
 from igsm.runs.results import Line, where
 from igsm.tasks.heights import BY_HEIGHT, FEWEST_PROBLEMS, as_heights
-from igsm.tasks.layers import READ_OUT_ACCURACY, balanced
+from igsm.tasks.layers import READ_OUT_ACCURACY, balanced, balanced_label
 
 _FEWEST_CHOICES = 20  # at a distance, or its point is mostly noise
 _AXIS = "distance from the question"
@@ -79,13 +79,17 @@ def planning(on_split: SplitScores) -> Figure | None:
     return figure
 
 
-def layers(group: Group, **which: object) -> Figure | None:
+def layers(group: Group, negatives: str, **which: object) -> Figure | None:
     """Result 8: a row for each shape and a plot for each seed, with a curve for each layer.
 
     Seeds take the same steps at different layers, so a mean over them would blur the steps.
     """
     found = {model: balanced(where(model.latest("layers"), **which)) for model in group.models}
-    if not (found := {model: lines for model, lines in found.items() if lines}):
+    if not (
+        found := {
+            model: lines for model, lines in found.items() if where(lines, negatives=negatives)
+        }
+    ):
         return None
     rows = [[x for x in found if x.shape == shape] for shape in sorted({x.shape for x in found})]
     if (columns := max(map(len, rows))) == 1:
@@ -102,7 +106,7 @@ def layers(group: Group, **which: object) -> Figure | None:
         if model is [x for x in found if x.shape == model.shape][-1]:
             legend_beside(axes)
     first = next(iter(found.values()))[0]
-    label = f"nece, balanced ({first['method']})\n{first['set']}, {first['split']} buckets"
+    label = f"{balanced_label(first)}\n{first['set']}, {first['split']} buckets"
     as_accuracy(figure.axes, label)
     return figure
 
@@ -117,6 +121,8 @@ def layers_of_one_model(axes: Axes, lines: Sequence[Line], depth: int) -> None:
         (distance, [max(values)]) for distance, values in along("distance", lines, "untrained")
     ]
     means_and_seeds(axes, control, label="untrained", color="C3", marker="s", linestyle="--")
+    rule = along("distance", [line for line in lines if "rule" in line], "rule")
+    means_and_seeds(axes, rule, label="rule, no model", color="0.3", linestyle="-.")
     axes.axhline(READ_OUT_ACCURACY, color="0.4", linestyle=":", linewidth=1)
     axes.set_xlabel(_AXIS)
     whole_numbers_across(axes)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from igsm.errors import UserError
 from igsm.figures.axes import as_accuracy, grid_of_plots, whole_numbers_across
 from igsm.figures.tables import Table
-from igsm.report import tidy
+from igsm.report import breakdowns, tidy
 from igsm.report.drawing import MARKERS, accuracy_label, mean_title, means_and_seeds
 from igsm.report.elements import Element, Gallery, Section, Text
 from igsm.report.figures import mean_and_spread
@@ -81,7 +81,9 @@ def check_key(key: str) -> None:
         )
 
 
-def section(key: str, groups: Sequence[Group], gallery: Gallery, rows: list[tidy.Row]) -> Section:
+def section(
+    key: str, groups: Sequence[Group], gallery: Gallery, rows: list[tidy.Row], breakdown: str
+) -> Section:
     """It adds the paired differences to `rows`."""
     variants = [Variant(key, group, shape) for group in groups for shape in group.shapes]
     families, pairing = _families(variants), Pairing()
@@ -96,7 +98,13 @@ def section(key: str, groups: Sequence[Group], gallery: Gallery, rows: list[tidy
                 body.append(rates_warning(rate, rates))
         for split in dict.fromkeys(x.split for each in family for x in split_scores(each.group)):
             body += _on_split(
-                family, split, f"setting by {key} {number} {split}", pairing, gallery, rows
+                family,
+                split,
+                f"setting by {key} {number} {split}",
+                pairing,
+                gallery,
+                rows,
+                breakdown,
             )
         elements.append(Section(f"Comparison {number}: {', '.join(x.name for x in family)}", body))
     notes = [*_left_out(variants, families), *pairing.notes]
@@ -156,14 +164,16 @@ def _on_split(
     pairing: Pairing,
     gallery: Gallery,
     rows: list[tidy.Row],
+    breakdown: str,
 ) -> list[Element | None]:
     graded = [each for each in family if each.scores_on(split).scores(each.shape)]
     if len(graded) < 2:
         return [Text(f"Too few of them have an accuracy on the {split} buckets.", "warning")]
     first, decoder = graded[0], graded[0].scores_on(split).decoder
 
-    def scores(variant: Variant, name: str) -> list[Score]:
-        return variant.scores_on(split).scores(variant.shape, set=name, decoder=decoder)
+    def scores(variant: Variant, name: str, metric: str = "accuracy") -> list[Score]:
+        on_split = variant.scores_on(split)
+        return on_split.scores(variant.shape, set=name, decoder=decoder, metric=metric)
 
     alike, found = [first], list[Difference]()
     for variant in graded[1:]:
@@ -186,12 +196,17 @@ def _on_split(
         for each in alike
     ]
     table = differences_table(f"Paired differences, {split} buckets", found, decoder, "variant")
+    styles = {variant: _style(variant, rank) for rank, variant in enumerate(alike)}
+    pairs = [Comparison(first.key, variant, first) for variant in alike[1:]]
+    compared = breakdowns.Sides(styles, pairs, scores, first.scores_on(split).focus, split, decoder)
     return [
         table if found else None,
         Table(mean_title(decoder, split), ["variant", "seeds", "step", *names], means, labels=1),
         gallery.add(
             _by_op(alike, split, decoder), stem, "Bars run from the worst seed to the best."
         ),
+        breakdowns.answers_table(compared),
+        breakdowns.section(breakdown, compared, pairing, gallery, stem, rows),
     ]
 
 
@@ -211,6 +226,11 @@ def _unlike(variant: Variant, first: Variant, split: str, decoder: str) -> str:
     return ""
 
 
+def _style(variant: Variant, rank: int) -> dict[str, Any]:
+    label = variant.name.replace("$", r"\$")
+    return {"color": f"C{rank % 10}", "marker": MARKERS[rank % len(MARKERS)], "label": label}
+
+
 def _by_op(variants: Sequence[Variant], split: str, decoder: str) -> Figure:
     figure, (axes,) = grid_of_plots(1, inches=(4.5, 3.2))
     for rank, variant in enumerate(variants):
@@ -218,8 +238,7 @@ def _by_op(variants: Sequence[Variant], split: str, decoder: str) -> Figure:
         points = [
             (op, on_split.values(variant.shape, name, decoder)) for name, op in on_split.ops.items()
         ]
-        style = {"color": f"C{rank % 10}", "marker": MARKERS[rank % len(MARKERS)]}
-        means_and_seeds(axes, points, label=variant.name.replace("$", r"\$"), **style)
+        means_and_seeds(axes, points, **_style(variant, rank))
     axes.set_xlabel("op")
     whole_numbers_across(axes)
     axes.legend(fontsize="small")

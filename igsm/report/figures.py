@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, PercentFormatter
 
 from igsm.evaluation.sets import plain_set
-from igsm.figures.axes import as_accuracy, grid_of_plots, whole_numbers_across
+from igsm.figures.axes import as_accuracy, as_log_across, grid_of_plots, whole_numbers_across
 from igsm.figures.tables import percent
 from igsm.report import paper
 from igsm.report.drawing import (
@@ -95,7 +95,7 @@ def by_cost(on_split: SplitScores) -> Figure:
     group, columns = on_split.group, len(on_split.focus)
     costs: dict[str, dict[Shape, float]] = {
         "parameters outside the embeddings": {shape: shape.parameters for shape in group.shapes},
-        "training FLOPs": {m.shape: float(m.run.flops(group.step)) for m in group.models},
+        "training FLOPs": {m.shape: float(m.flops(group.step)) for m in group.models},
     }
     costs = {label: cost for label, cost in costs.items() if all(cost.values())}
     figure, plots = grid_of_plots(len(costs) * columns, columns)
@@ -106,13 +106,9 @@ def by_cost(on_split: SplitScores) -> Figure:
             points = [(cost[shape], on_split.values(shape, name)) for shape in shapes]
             style = {"color": colour_of(group, shapes[0]), "marker": MARKERS[rank % len(MARKERS)]}
             means_and_seeds(axes, points, label=shapes[0].depth_text, **style)
-        low, high = min(cost.values()), max(cost.values())
-        axes.set(xlabel=label, title=name, xscale="log", xlim=(low / 1.15, high * 1.15))
-        count = 1 + (high > 1.2 * low) + (high > 1.5 * low)  # more would overlap
-        ticks = sorted({float(f"{x:.2g}") for x in np.geomspace(low, high, count)})
+        axes.set(xlabel=label, title=name)
         text = size_text if label.startswith("parameters") else "{:.2g}".format
-        axes.set_xticks(ticks, map(text, ticks))
-        axes.set_xticks([], minor=True)
+        as_log_across(axes, cost.values(), text)
     as_accuracy(plots, accuracy_label(on_split.decoder, on_split.split))
     shared_legend(figure)
     return figure

@@ -33,7 +33,7 @@ class Score(NamedTuple):
     line: Line
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Group:
     number: int  # from 1
     models: list[Model]
@@ -137,12 +137,17 @@ def split_scores(group: Group) -> list[SplitScores]:
     return [SplitScores(group, split) for split in sorted(splits, key=lambda s: (s != "test", s))]
 
 
-def make_groups(models: Sequence[Model]) -> list[Group]:
-    members = [
+def comparable(models: Sequence[Model], ignoring: Sequence[str] = ()) -> list[list[Model]]:
+    """The sets of runs that differ only in shape, seed, a rate for each shape, and `ignoring`."""
+    return [
         part
-        for alike in _alike(models, ignoring=RATE_KEYS)
-        for part in ([alike] if _one_rate_a_shape(alike) else _alike(alike))
+        for alike in _alike(models, [*ignoring, *RATE_KEYS])
+        for part in ([alike] if _one_rate_a_shape(alike) else _alike(alike, ignoring))
     ]
+
+
+def make_groups(models: Sequence[Model]) -> list[Group]:
+    members = comparable(models)
     settings = [_shared_setting(runs) for runs in members]
     varying = [key for each in settings for key in each if each[key] != settings[0][key]]
     return [
@@ -151,7 +156,7 @@ def make_groups(models: Sequence[Model]) -> list[Group]:
     ]
 
 
-def _alike(models: Sequence[Model], ignoring: Sequence[str] = ()) -> list[list[Model]]:
+def _alike(models: Sequence[Model], ignoring: Sequence[str]) -> list[list[Model]]:
     members: dict[str, list[Model]] = {}
     for model in models:
         setting = fingerprint(setting_of(model) | dict.fromkeys(ignoring))

@@ -1,8 +1,9 @@
 """Reads one run for a report: its model's shape, its training curves and its results."""
 
 import dataclasses
+import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -83,6 +84,11 @@ class Model:
             origin.checkpoint and f"step {origin.step} ({origin.checkpoint[:8]})"
         )
 
+    @functools.cached_property
+    def flops(self) -> Callable[[int], int]:
+        """`Run.flops`, which is too slow to ask for each line."""
+        return functools.cache(self.run.flops)
+
     def latest(self, task: str) -> list[Line]:
         lines = [line for line in self.lines if line["task"] == task]
         step = max((line["step"] for line in lines), default=0)
@@ -108,7 +114,8 @@ def read_model(path: epath.Path, known_settings: dict[str, dict[str, Any]]) -> M
                 # One object for each hash, so that it is read once, from any run that has it.
                 if not (made_with := known_settings.setdefault(hashed, {})):
                     made_with |= read_json(settings_path(folder, hashed))
-                measured.append([line | {"task": task, "made_with": made_with} for line in stored])
+                about = {"task": task, "made_with": made_with}
+                measured.append([upgrade.result_line(line) | about for line in stored])
             shown = _largest(measured) if task in BUILT_IN else _of_newest_task_version(measured)
             lines += shown
             if task == "accuracy":

@@ -8,12 +8,13 @@ from etils import epath
 
 from igsm.errors import UserError
 from igsm.figures.tables import Table
-from igsm.report import by_key, paper, sections, tidy
+from igsm.report import breakdowns, budgets, by_key, paper, sections, tidy
+from igsm.report.drawing import shape_style
 from igsm.report.elements import Element, Gallery, Section, Text
 from igsm.report.figures import training_curves
-from igsm.report.groups import Group, make_groups, split_scores
+from igsm.report.groups import Group, SplitScores, make_groups, split_scores
 from igsm.report.models import Model, read_model
-from igsm.report.paired import DEEPER, HEAD_TO_HEAD, WIDER, Difference, differences
+from igsm.report.paired import DEEPER, HEAD_TO_HEAD, WIDER, Difference, Pairing, differences, pairs
 from igsm.report.samples import samples
 from igsm.runs import files
 from igsm.runs.cells import REPORT, State, Status, status
@@ -29,34 +30,41 @@ _OTHER_CODE = (
 )
 
 
-def write_report(directory: epath.PathLike, by: str | None = None) -> epath.Path:
+def write_report(
+    directory: epath.PathLike, by: str | None = None, breakdown: str = "distractors"
+) -> epath.Path:
     """Writes `report/` in the directory of a run or a sweep, and returns the path of its page.
 
     With `by`, the page starts by comparing the runs that differ in that config key alone.
+    Accuracy is also shown for each value of `breakdown`, which is a key of `outcomes`.
     """
+    breakdowns.check_key(breakdown)
     if by is not None:
         by_key.check_key(by)
     path = files.resolve(directory)
     cells = status(path)
     with locked(path / REPORT):
-        return _write_report(path, cells, by)
+        return _write_report(path, cells, by, breakdown)
 
 
-def _write_report(path: epath.Path, cells: Sequence[Status], by: str | None) -> epath.Path:
+def _write_report(
+    path: epath.Path, cells: Sequence[Status], by: str | None, breakdown: str
+) -> epath.Path:
     folder = path / REPORT
     models, warnings = _read_models(cells)
-    report, groups = _Report(Gallery(folder / "figures")), make_groups(models)
+    report, groups = _Report(Gallery(folder / "figures"), breakdown), make_groups(models)
     body = [report.group_section(group, alone=len(cells) == 1) for group in groups]
     if unfinished := sum(cell.state != State.FINISHED for cell in cells):
         warnings.append(Text(f"{unfinished} of {len(cells)} run(s) are not finished.", "warning"))
     stamps = {igsm_part(line["code"]) for model in models for line in model.lines}
     if stamps and stamps != {evaluation_code()}:
         warnings.append(Text(_OTHER_CODE, "label"))
+    body[:0] = budgets.sections(groups, report.gallery, report.rows)
     if report.answers:
         answers = [Text(sections.HOW_TO_READ), *report.answers]
         body.insert(0, Section("Does depth matter more than width?", answers))
     if by is not None:
-        body.insert(0, by_key.section(by, groups, report.gallery, report.rows))
+        body.insert(0, by_key.section(by, groups, report.gallery, report.rows, breakdown))
     body.append(Section("Runs", [_runs_table(cells, groups)]))
 
     keys = [*(groups[0].distinguishing if groups else []), *([by] if by else [])]
@@ -126,18 +134,19 @@ def _headline(found: Sequence[Difference], name: str) -> list[Difference]:
 class _Report:
     """Gathers the CSV's rows and the answers for the top of the page, group by group."""
 
-    def __init__(self, gallery: Gallery) -> None:
-        self.gallery = gallery
+    def __init__(self, gallery: Gallery, breakdown: str) -> None:
+        self.gallery, self._breakdown = gallery, breakdown
         self.rows: list[tidy.Row] = []
         self.answers: list[Element] = []
 
     def group_section(self, group: Group, alone: bool) -> Section:
-        title, notes = sections.title(group), list[str]()
+        title, pairing = sections.title(group), Pairing()
         mixed = sections.mixed_code(group.models)
         elements: list[Element | None] = [mixed]
         for on_split in split_scores(group):
-            found = list(differences(on_split, notes))
-            elements.append(sections.accuracy_section(on_split, found, self.gallery))
+            found = list(differences(on_split, pairing))
+            more = self._breakdowns(on_split, pairing)
+            elements.append(sections.accuracy_section(on_split, found, self.gallery, more))
             self.rows += tidy.comparison_rows(on_split, found)
             names = dict.fromkeys(each.set for each in found)
             if headline := [each for name in names for each in _headline(found, name)]:
@@ -155,5 +164,21 @@ class _Report:
             each_model.append(sections.model_section(group, model, shown, self.gallery, not alone))
             self.rows += tidy.model_rows(group, model, shown)
         elements += each_model if alone else [Section("Each model", each_model)]
-        warnings = [Text(note, "warning") for note in dict.fromkeys(notes)]
+        warnings = [Text(note, "warning") for note in dict.fromkeys(pairing.notes)]
         return Section(title, [*sections.introduction(group), *warnings, *elements])
+
+    def _breakdowns(self, on_split: SplitScores, pairing: Pairing) -> list[Element | None]:
+        group, decoder, rows = on_split.group, on_split.decoder, list[tidy.Row]()
+        sides = breakdowns.Sides(
+            {shape: shape_style(group, shape) for shape in group.shapes},
+            pairs(group),
+            lambda shape, name, x: on_split.scores(shape, set=name, metric=x, decoder=decoder),
+            on_split.focus,
+            on_split.split,
+            decoder,
+        )
+        stem = f"setting {group.number} {on_split.split} by"
+        section = breakdowns.section(self._breakdown, sides, pairing, self.gallery, stem, rows)
+        about = {"setting": group.number, "step": group.step, **group.distinguishing}
+        self.rows += [about | row for row in rows]
+        return [breakdowns.answers_table(sides), section]

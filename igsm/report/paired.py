@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,13 @@ from scipy import stats
 from igsm.errors import UserError
 from igsm.evaluation.intervals import Z, with_seeds
 from igsm.report.groups import Group, Score, SplitScores
+from igsm.runs.results import SIZES
 from igsm.tasks.heights import TALL, WHEN_TALL
 
 Interval = tuple[float, float]
+# A run's stored verdicts on one set, by column. "problems" is a hash of their text.
+Outcomes = dict[str, Any]
+_COLUMNS = ("correct", "mistake", *SIZES)
 DEEPER, WIDER, HEAD_TO_HEAD = "deeper, same size", "wider, same depth", "deep against wide"
 
 
@@ -42,12 +46,6 @@ class Difference(NamedTuple):
             return "needs 2 seeds"
         ends = (*self.over_problems, *self.over_seeds)
         return "better" if min(ends) > 0 else "worse" if max(ends) < 0 else "unresolved"
-
-
-class _Verdicts(NamedTuple):
-    problems: str  # a hash of their text
-    correct: np.ndarray
-    heights: np.ndarray
 
 
 def pairs(group: Group) -> list[Comparison]:
@@ -111,9 +109,9 @@ def difference_of(pair: Comparison, name: str, first: np.ndarray, second: np.nda
 class Pairing:
     """Pairs accuracies problem by problem, from their stored verdicts, each read once."""
 
-    def __init__(self, notes: list[str] | None = None) -> None:
-        self.notes = [] if notes is None else notes  # what could not be paired
-        self._read: dict[int, _Verdicts | None] = {}
+    def __init__(self) -> None:
+        self.notes: list[str] = []  # what could not be paired
+        self._read: dict[int, Outcomes | None] = {}
 
     def difference(
         self,
@@ -124,30 +122,33 @@ class Pairing:
         height: int = 0,
     ) -> Difference | None:
         """On the set `name`, from that `height` up. Each side has a score for each seed."""
-        sides = [
-            [found for x in side if (found := self._verdicts(x))] for side in (scores, against)
-        ]
-        if not all(sides):
+        sides = self.outcomes(name, {pair.shape: scores, pair.against: against})
+        if len(sides) < 2:
             return None
-        if len({each.problems for side in sides for each in side}) > 1:
-            self.notes.append(
-                f"{pair.shape.name} and {pair.against.name} met other {name} problems."
-            )
-            return None
-        counted = sides[0][0].heights >= height
-        first, second = (np.array([each.correct[counted] for each in side]) for side in sides)
+        counted = sides[pair.shape][0]["height"] >= height
+        first, second = (np.array([x["correct"][counted] for x in side]) for side in sides.values())
         label = f"{name}, height {height} and up" if height else name
         return difference_of(pair, label, first, second)
 
-    def _verdicts(self, score: Score) -> _Verdicts | None:
+    def outcomes(
+        self, name: str, sides: Mapping[Any, Sequence[Score]]
+    ) -> dict[Any, list[Outcomes]]:
+        """Of the sides that have any on the set `name`, provided that all met the same problems."""
+        found = {side: list(filter(None, map(self.read, each))) for side, each in sides.items()}
+        found = {side: each for side, each in found.items() if each}
+        if len({x["problems"] for each in found.values() for x in each}) > 1:
+            self.notes.append(f"{' and '.join(x.name for x in found)} met other {name} problems.")
+            return {}
+        return found
+
+    def read(self, score: Score) -> Outcomes | None:
         if id(score.line) not in self._read:
-            self._read[id(score.line)] = _read_verdicts(score, self.notes)
+            self._read[id(score.line)] = _read_outcomes(score, self.notes)
         return self._read[id(score.line)]
 
 
-def differences(on_split: SplitScores, notes: list[str]) -> Iterator[Difference]:
-    """For each pair of shapes, on each set in focus. What cannot be paired is added to `notes`."""
-    pairing = Pairing(notes)
+def differences(on_split: SplitScores, pairing: Pairing) -> Iterator[Difference]:
+    """For each pair of shapes, on each set in focus."""
     for pair in pairs(on_split.group):
         for name in on_split.focus:
             first, second = (
@@ -160,20 +161,21 @@ def differences(on_split: SplitScores, notes: list[str]) -> Iterator[Difference]
                     yield found
 
 
-def _read_verdicts(score: Score, notes: list[str]) -> _Verdicts | None:
+def _read_outcomes(score: Score, notes: list[str]) -> Outcomes | None:
     model, line = score
-    text, correct, heights = hashlib.sha256(), [], []
+    text, rows = hashlib.sha256(), []
     try:
         for record in model.outputs(line):
-            correct.append(record["correct"])
-            heights.append(record["height"])
+            rows.append({key: record[key] for key in _COLUMNS})
             text.update(f"{record['problem']}\n{record['question']}\n".encode())
     except (UserError, ValueError, KeyError):
-        correct = []
+        rows = []
+    correct = [row["correct"] for row in rows]
     if len(correct) != line["n"] or sum(correct) != round(line["value"] * line["n"]):
         notes.append(
             f"{model.name} is left out of the differences on {line['set']}: its {line['outputs']} "
             "is missing, or does not give its stored accuracy."
         )
         return None
-    return _Verdicts(text.hexdigest(), np.array(correct), np.array(heights))
+    columns = {key: np.array([row[key] for row in rows]) for key in _COLUMNS}
+    return {"problems": text.hexdigest(), **columns}

@@ -102,5 +102,5 @@ def _is_the_papers(model: Model, family: str, line: Line) -> bool:
     if line["task"] == "probes" and line["parameters"] == "all":
         keys = [*vprobe.KEYS, "samples_per_problem", "markers"]
         as_there = all(line["made_with"].get(key) == preset.probe[key] for key in keys)
-        return as_there and "patience" not in line["made_with"]
+        return as_there and not {"patience", "balanced"} & line["made_with"].keys()
     return False

@@ -113,7 +113,10 @@ def mixed_code(models: Sequence[Model]) -> Text | None:
 
 
 def accuracy_section(
-    on_split: SplitScores, differences: Sequence[Difference], gallery: Gallery
+    on_split: SplitScores,
+    differences: Sequence[Difference],
+    gallery: Gallery,
+    more: Sequence[Element | None],
 ) -> Section:
     line, several = on_split.scores()[0].line, len(on_split.group.shapes) > 1
     how = [f"{line['n']:,} problems a set, the same for every model"]
@@ -155,12 +158,18 @@ def accuracy_section(
         elements.append(
             Section("All paired differences", [table._replace(note=HOW_TO_READ)], folded=True)
         )
-    return Section(f"Accuracy on the {on_split.split} buckets", elements)
+    return Section(f"Accuracy on the {on_split.split} buckets", [*elements, *more])
 
 
 def differences_table(
-    heading: str, differences: Sequence[Difference], decoder: str, side: str = "shape"
+    heading: str,
+    differences: Sequence[Difference],
+    decoder: str,
+    side: str = "shape",
+    of_mistakes: bool = False,
 ) -> Table:
+    readings = {"better": "more often", "worse": "less often"} if of_mistakes else {}
+
     def interval(ends: Interval | None) -> str:
         return "-" if ends is None else f"{100 * ends[0]:+.1f} to {100 * ends[1]:+.1f}"
 
@@ -168,13 +177,19 @@ def differences_table(
         [
             *(each.pair.question, each.pair.shape.name, each.pair.against.name, each.set),
             *("{}, {}".format(*each.seeds), f"{100 * each.value:+.1f}"),
-            *(interval(each.over_problems), interval(each.over_seeds), each.reading),
+            *(interval(each.over_problems), interval(each.over_seeds)),
+            readings.get(each.reading, each.reading),
         ]
         for each in differences
     ]
     header = ["question", side, "against", "set", "seeds", "difference"]
-    header += ["95% over problems", "95% over seeds too", f"the {side} is"]
-    return Table(f"{heading}: points of strict accuracy, {decoder}", header, rows, labels=4)
+    header += [
+        "95% over problems",
+        "95% over seeds too",
+        f"the {side} {'errs so' if of_mistakes else 'is'}",
+    ]
+    quantity = "the share with that first mistake" if of_mistakes else "strict accuracy"
+    return Table(f"{heading}: points of {quantity}, {decoder}", header, rows, labels=4)
 
 
 def _accuracy_table(on_split: SplitScores) -> Table:
@@ -215,16 +230,20 @@ def read_out_section(group: Group, gallery: Gallery) -> Section | None:
         if line["metric"] in FIRST_LAYERS
     ]
     elements: list[Element | None] = []
-    for (name, step, hashed), alike in grouped(lines, "cell", "step", "settings").items():
-        figure = by_distance.layers(group, cell=name, step=step, settings=hashed)
-        caption = "The control is the untrained model's best layer. Guessing scores 50%."
+    kinds = grouped(lines, "cell", "step", "settings", "negatives")
+    for (name, step, hashed, negatives), alike in kinds.items():
+        figure = by_distance.layers(group, negatives, cell=name, step=step, settings=hashed)
+        caption = (
+            "The controls are the untrained model's best layer, and the rule that a parameter is "
+            "needed if a statement uses it. Guessing scores 50%."
+        )
         elements.append(gallery.add(figure, f"setting {group.number} layers {name}", caption))
         for (metric,), of_metric in grouped(alike, "metric").items():
             heading = f"{metric.capitalize()}s: {name}; step {step:,}, settings {hashed}"
             elements.append(_first_layers(heading, of_metric))
     explanation = Text(
         "The read-out layer is the first from which nece tells the needed parameters at a distance "
-        f"from the graph's unneeded ones, with a balanced accuracy of {READ_OUT_ACCURACY:.0%}. In "
+        f"from unneeded ones, with a balanced accuracy of {READ_OUT_ACCURACY:.0%}. In "
         "brackets: the same for the untrained model, where it gets there at all. The settling "
         f"layer is the first with {SETTLED_GAIN:.0%} of the best gain over the untrained model. In "
         "brackets: that gain, in points."
@@ -240,9 +259,10 @@ def _first_layers(heading: str, lines: Sequence[Line]) -> Table:
     distances, rows = sorted({line["distance"] for line in lines}), []
     for (model,), of_model in grouped(lines, "model").items():
         found = {line["distance"]: text(line) for line in of_model}
-        rows.append([model.name, model.shape.depth, *(found.get(d, "-") for d in distances)])
-    header = ["model", "layers", *(f"distance {distance}" for distance in distances)]
-    return Table(heading, header, rows, labels=1)
+        about = [model.name, of_model[0]["negatives"], model.shape.depth]
+        rows.append([*about, *(found.get(d, "-") for d in distances)])
+    header = ["model", "against the", "layers", *(f"distance {distance}" for distance in distances)]
+    return Table(heading, header, rows, labels=2)
 
 
 def model_section(

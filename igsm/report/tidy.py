@@ -1,7 +1,6 @@
 """Builds `results.csv`, which has one row for each number in a report."""
 
 import csv
-import functools
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -33,15 +32,23 @@ def beside(about: Row, line: Line) -> Row:
     return about | {f"line.{key}" if key in about else key: value for key, value in line.items()}
 
 
+def shown(line: Line) -> Line:
+    return {key: value for key, value in line.items() if key not in _BOOKKEEPING}
+
+
+def with_ends(row: Row) -> Row:
+    """An `interval` becomes `low` and `high`."""
+    ends = dict(zip(("low", "high"), row.get("interval") or (), strict=False))
+    return {key: value for key, value in row.items() if key != "interval"} | ends
+
+
 def model_rows(group: Group, model: Model, samples: Iterable[Sample]) -> Iterator[Row]:
     which = _identity(group, model.shape) | {"run": model.name, "seed": model.run.config.seed}
-    flops = functools.cache(model.run.flops)
     compared = {id(line) for _, line in group.scores}
 
     def row(line: Line) -> Row:
-        kept = {key: value for key, value in line.items() if key not in _BOOKKEEPING}
-        about = which | {"flops": flops(line["step"]) or None}
-        return beside(about, kept)
+        cost = {"flops": model.flops(line["step"]), "tokens": model.run.tokens(line["step"])}
+        return beside(which | {key: x or None for key, x in cost.items()}, shown(line))
 
     for line in (*model.lines, *(x for x in model.other_accuracies if id(x) in compared)):
         yield row(line) | {"compared": int(id(line) in compared)}
@@ -49,9 +56,9 @@ def model_rows(group: Group, model: Model, samples: Iterable[Sample]) -> Iterato
         for step, value in curve.items():
             yield row({"task": "training", "metric": metric, "step": step, "value": value})
     for each in samples:
-        shown = {key: each.line[key] for key in ("step", "set", "split", "decoder", "settings")}
-        shown |= {"task": "sample", "metric": "correct", "value": int(not each.mistake)}
-        yield row(shown | {"index": each.index, "kind": each.mistake, "text": each.output})
+        about = {key: each.line[key] for key in ("step", "set", "split", "decoder", "settings")}
+        about |= {"task": "sample", "metric": "correct", "value": int(not each.mistake)}
+        yield row(about | {"index": each.index, "kind": each.mistake, "text": each.output})
 
 
 def comparison_rows(on_split: SplitScores, differences: Iterable[Difference]) -> Iterator[Row]:
@@ -65,28 +72,25 @@ def comparison_rows(on_split: SplitScores, differences: Iterable[Difference]) ->
     yield from (difference_row(on_split, each.pair.shape, each) for each in differences)
 
 
-def difference_row(on_split: SplitScores, shape: Shape, difference: Difference) -> Row:
+def difference_values(difference: Difference) -> Row:
     """Its `shape` is the name of the side that is compared, which may be a variant."""
     pair = difference.pair
     ends = (*difference.over_problems, *(difference.over_seeds or (None, None)))
-    row = {"task": "comparison", "step": on_split.group.step, "split": on_split.split}
-    row |= {"metric": "paired difference", "set": difference.set, "decoder": on_split.decoder}
-    row |= {"kind": pair.question, "shape": pair.shape.name, "against": pair.against.name}
+    row = {"kind": pair.question, "shape": pair.shape.name, "against": pair.against.name}
     row |= dict(zip(("low", "high", "seeds_low", "seeds_high"), ends, strict=True))
-    return (
-        _identity(on_split.group, shape)
-        | row
-        | {"value": difference.value, "n": difference.problems}
-    )
+    return row | {"set": difference.set, "value": difference.value, "n": difference.problems}
+
+
+def difference_row(on_split: SplitScores, shape: Shape, difference: Difference) -> Row:
+    row = {"task": "comparison", "step": on_split.group.step, "split": on_split.split}
+    row |= {"metric": "paired difference", "decoder": on_split.decoder}
+    return _identity(on_split.group, shape) | row | difference_values(difference)
 
 
 def as_csv(rows: Iterable[Row], first_columns: Sequence[str] = ()) -> str:
-    """Every other key of a row gets a column after those. An `interval` is `low` and `high`."""
-    rows = [
-        row | dict(zip(("low", "high"), row.get("interval") or (), strict=False)) for row in rows
-    ]
-    keys = (key for row in rows for key in row if key != "interval")
-    columns = list(dict.fromkeys([*first_columns, *keys]))
+    """Every other key of a row gets a column after those."""
+    rows = list(map(with_ends, rows))
+    columns = list(dict.fromkeys([*first_columns, *(key for row in rows for key in row)]))
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_escape_formula, columns))

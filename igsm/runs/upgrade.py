@@ -138,6 +138,14 @@ def _without(values: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, 
     return {key: x for key, x in values.items() if key not in before or x != before[key]}
 
 
+def result_line(line: Line) -> Line:
+    """A first layer that does not name its negatives was judged on all of the graph's unneeded."""
+    is_first_layer = line["metric"] in ("read-out layer", "settling layer")
+    return (
+        line | {"negatives": line.get("negatives", "unneeded in graph")} if is_first_layer else line
+    )
+
+
 def stored_output(record: Line) -> Line:
     """One that was stored without all of its verdict is graded now, for what it lacks."""
     if "distractors" in record:

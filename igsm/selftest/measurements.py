@@ -112,7 +112,16 @@ def blank_assignment(config: ConfigDict, width: int, steps: int) -> Assignment:
     batches = Samples(tokens, each[..., 0], each, each, each == 0, each[..., None])
     layer, rates = np.int32(config.model.layers), np.zeros(steps, np.float32)
     return Assignment(
-        learner, layer, np.True_, batches, each[:, 0, 0], rates, rates[0], zero, np.int32(steps)
+        learner,
+        layer,
+        np.True_,
+        np.ones(2, np.float32),
+        batches,
+        each[:, 0, 0],
+        rates,
+        rates[0],
+        zero,
+        np.int32(steps),
     )
 
 

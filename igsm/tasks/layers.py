@@ -13,33 +13,38 @@ from igsm.evaluation.sets import exact_sets, plain_set, table_of_sets
 from igsm.figures.axes import grid_of_plots
 from igsm.figures.tables import Table, grouped
 from igsm.probing import needed_set
-from igsm.probing.definitions import paper_probes
 from igsm.probing.needed_set import NeededSet
-from igsm.probing.probe_group import ProbeGroup, check_probe_keys
-from igsm.probing.queries import Among
+from igsm.probing.probe_group import ProbeGroup, check_probe_keys, probes_of
+from igsm.probing.queries import HARD_NEGATIVES, Among
 from igsm.runs.results import Line, where
 from igsm.tasks.over_training import curves_over_training, first_set
-from igsm.tasks.probing import (
-    band,
-    column,
-    probed_layers,
-    table_by_layer,
-)
+from igsm.tasks.probing import band, column, probed_layers, table_by_layer
 from igsm.tasks.task import Measurement, Task, Workload
 
 READ_OUT_ACCURACY, SETTLED_GAIN = 0.9, 0.9
 FIRST_LAYERS = ("read-out layer", "settling layer")
+_UNNEEDED_COLOURS = {HARD_NEGATIVES: "C1", "unneeded in graph": "C4", "unmentioned": "C2"}
 _MODELS = ("value", "untrained")
 
 
 def balanced(lines: Sequence[Line]) -> list[Line]:
-    """The needed parameters' lines, averaged with the graph's unneeded: always yes scores 50%."""
-    unneeded = {line["layer"]: line for line in where(lines, parameters="unneeded in graph")}
+    """The needed parameters' lines, averaged with the hard negatives': always yes scores 50%.
+
+    Where there are none, the graph's other unneeded parameters stand in, and `negatives` says so.
+    """
+    kind = HARD_NEGATIVES if where(lines, parameters=HARD_NEGATIVES) else "unneeded in graph"
+    unneeded = {line["layer"]: line for line in where(lines, parameters=kind)}
     return [
-        line | {key: (line[key] + unneeded[line["layer"]][key]) / 2 for key in _MODELS}
+        line
+        | {key: (line[key] + other[key]) / 2 for key in (*_MODELS, "rule") if key in line}
+        | {"negatives": kind}
         for line in where(lines, parameters="needed")
-        if line["layer"] in unneeded
+        if (other := unneeded.get(line["layer"]))
     ]
+
+
+def balanced_label(line: Line) -> str:
+    return f"nece, balanced with the\n{line['negatives']} ({line['method']})"
 
 
 def read_out_layers(lines: Sequence[Line]) -> list[Line]:
@@ -71,7 +76,7 @@ def _by_distance(lines: Sequence[Line]) -> list[list[Line]]:
 
 
 def _about(lines: Sequence[Line], metric: str) -> Line:
-    return {"metric": metric, "method": lines[0]["method"], "distance": lines[0]["distance"]}
+    return {"metric": metric} | {key: lines[0][key] for key in ("method", "distance", "negatives")}
 
 
 def _first_layer(lines: Sequence[Line], key: str, enough: float) -> int | None:
@@ -81,7 +86,7 @@ def _first_layer(lines: Sequence[Line], key: str, enough: float) -> int | None:
 def _measure(group: ProbeGroup | NeededSet, problems: ProblemSet) -> list[Line]:
     settings = group.evaluated.config.probe
     lines = []
-    for kind in ("unneeded", "unneeded in graph", "unmentioned"):
+    for kind in ("unneeded", "unneeded in graph", HARD_NEGATIVES, "unmentioned"):
         lines += group.test(problems, Among(kind), settings.test_samples)
     for distance in range(1, min(settings.max_distance, problems.max_op - 1) + 1):
         lines += group.test(problems, Among("needed", distance), settings.per_distance)
@@ -110,7 +115,7 @@ def _measurements(evaluated: EvaluatedModel) -> Iterator[Measurement]:
     if method == needed_set.METHOD:
         group = NeededSet(evaluated, layers)
     else:
-        group = ProbeGroup(evaluated, method, [paper_probes(config.data.modulus)["nece"]], layers)
+        group = ProbeGroup(evaluated, method, [probes_of(config)["nece"]], layers)
     keys = ("layers", "test_samples", "max_distance", "per_distance")
     settings = group.settings | {key: config.probe[key] for key in keys}
     for problems in sets(config):
@@ -120,7 +125,7 @@ def _measurements(evaluated: EvaluatedModel) -> Iterator[Measurement]:
 
 
 def _workload(config: ConfigDict) -> Workload:
-    nece = paper_probes(config.data.modulus)["nece"]
+    nece = probes_of(config)["nece"]
     if config.probe.layer_method != "v-probe":
         return Workload(linear_probes=[nece], reads_whole_problems=True)
     v_probes = [(nece, layer) for layer in reversed(probed_layers(config))]
@@ -132,7 +137,8 @@ def _table(lines: Sequence[Line]) -> Table:
     firsts, notes = [line for line in lines if line["metric"] in FIRST_LAYERS], []
     for (name, split, metric), group in grouped(firsts, "set", "split", "metric").items():
         found = ", ".join(f"{line['distance']}: {line['value'] or 'none'}" for line in group)
-        notes.append(f"{metric.capitalize()} by distance ({name}, {split}): {found}")
+        about = f"{name}, {split}, against the {group[0]['negatives']}"
+        notes.append(f"{metric.capitalize()} by distance ({about}): {found}")
     keys = ("set", "split", "parameters", "distance")
     table = table_by_layer(title, where(lines, metric="nece"), *keys)
     return table._replace(note="\n".join(notes))
@@ -144,7 +150,7 @@ def _plot(lines: Sequence[Line], _: ConfigDict) -> Figure:
     shown = list(dict.fromkeys((line["set"], line["split"]) for line in lines))
     layers = sorted(set(column(lines, "layer")))
     figure, plots = grid_of_plots(
-        2 * len(shown), 2, (5.5, 3.8), margin=(0, 0), sharey=True, width_ratios=(3, 2)
+        2 * len(shown), 2, (6.2, 3.8), margin=(0, 0), sharey=True, width_ratios=(3, 2)
     )
     for left, right, (name, split) in zip(plots[::2], plots[1::2], shown, strict=True):
         of_set = where(lines, set=name, split=split)
@@ -155,23 +161,31 @@ def _plot(lines: Sequence[Line], _: ConfigDict) -> Figure:
         if last := where(of_set, layer=layers[-1], parameters="needed"):
             control = (column(last, "distance"), column(last, "untrained"))
             left.plot(*control, "s--", color="0.5", label=f"untrained, layer {layers[-1]}")
+            if "rule" in last[0]:
+                left.plot(
+                    control[0], column(last, "rule"), "-.", color="C3", label="rule, no model"
+                )
             left.legend(fontsize="small", ncols=1 + len(layers) // 8)
-        for kind, colour in (("unneeded in graph", "C3"), ("unmentioned", "C2")):
+        for kind, colour in _UNNEEDED_COLOURS.items():
             if curve := where(of_set, parameters=kind):
                 band(right, curve, "layer", color=colour, label=kind)
                 control = (column(curve, "layer"), column(curve, "untrained"))
                 right.plot(*control, "--", color=colour, alpha=0.6, label="  untrained")
+                if "rule" in curve[0]:
+                    right.plot(
+                        control[0], column(curve, "rule"), "-.", color=colour, label="  rule"
+                    )
         left.set(xlabel="distance from the question", ylabel="nece accuracy", ylim=(-0.02, 1.02))
         left.set_title(f"Needed parameters ({name}, {split} buckets, {of_set[0]['method']})")
         right.set(xlabel="layer", title="Unneeded parameters")
-        right.legend(fontsize="small")
+        right.legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
 
 
 def _plot_over_training(lines: Sequence[Line], _: ConfigDict) -> Figure | None:
     lines, name = first_set(where(lines, metric="nece", method=lines[-1]["method"]))
     each_step = [line for of_step in grouped(lines, "step").values() for line in balanced(of_step)]
-    label = f"nece, balanced ({lines[0]['method']})\n{name}"
+    label = f"{balanced_label(each_step[0])}\n{name}" if each_step else ""
     return curves_over_training(each_step, "distance", "layer", label)
 
 

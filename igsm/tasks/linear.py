@@ -57,6 +57,8 @@ def _plot(lines: Sequence[Line], _: ConfigDict) -> Figure:
         band(axes, curve, "layer", label="trained model")
         axes.plot(column(curve, "layer"), column(curve, "untrained"), "s--", label="untrained")
         axes.axhline(curve[0]["majority"], color="0.4", linestyle=":", label="majority guess")
+        if "rule" in curve[0]:
+            axes.axhline(curve[0]["rule"], color="C3", linestyle="-.", label="rule, no model")
         axes.set_title(name, parse_math=False)
         axes.set(xlabel="layer", ylabel="accuracy")
     figure.axes[0].legend()

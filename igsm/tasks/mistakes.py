@@ -17,20 +17,18 @@ from igsm.evaluation.searches import Decoder
 from igsm.evaluation.sets import exact_sets
 from igsm.evaluation.solving import Solution
 from igsm.probing import streams
-from igsm.probing.definitions import Probe, paper_probes
+from igsm.probing.definitions import Probe
 from igsm.probing.probe_group import (
     ProbeGroup,
     Scores,
     check_probe_keys,
     last_layer_groups,
+    probes_of,
 )
 from igsm.probing.queries import Pool
 from igsm.runs.config.settings import depth_of
 from igsm.runs.results import Line
-from igsm.tasks.probing import (
-    probe_sets,
-    table_of_v_probes,
-)
+from igsm.tasks.probing import probe_sets, table_of_v_probes
 from igsm.tasks.task import Measurement, Task, Workload
 
 _NOT_A_CHOICE = (Mistake.CUT_OFF, Mistake.RUNS_ON)  # the sentence that they name is not wrong
@@ -102,8 +100,7 @@ def _measure(
                 drawn = streams.label_chunk(config, [probe], chunk, trail.facts, pool)
                 if kind == "first wrong":  # only where choosing it was the mistake
                     drawn = drawn._replace(valid=drawn.valid & (drawn.labels[..., 0] == 0))
-                tallies = scores.setdefault((probe.name, kind), Scores(group))
-                tallies.add(streams.samples_of(config, probe, chunk, drawn))
+                scores.setdefault((probe.name, kind), Scores(group)).add(chunk, drawn)
     return [
         line
         for (name, kind), tallies in scores.items()
@@ -119,7 +116,7 @@ def _sets(config: ConfigDict) -> list[ProblemSet]:
 
 
 def _probes(config: ConfigDict) -> list[Probe]:
-    return [paper_probes(config.data.modulus)[name] for name in ("nece", "can_next", "nece_next")]
+    return [probes_of(config)[name] for name in ("nece", "can_next", "nece_next")]
 
 
 def _measurements(evaluated: EvaluatedModel) -> Iterator[Measurement]:

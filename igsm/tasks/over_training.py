@@ -34,6 +34,8 @@ def curves_over_training(
         if "untrained" in panel[0]:
             control = max(line["untrained"] for line in panel)
             axes.axhline(control, color="0.4", linestyle="--", label="best untrained")
+        if "rule" in panel[0]:
+            axes.axhline(panel[0]["rule"], color="C3", linestyle="-.", label="rule, no model")
         axes.set_title(_named(panels, title), parse_math=False)
         axes.set_xlabel("step")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -14,9 +14,9 @@ from igsm.errors import UserError
 from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.evaluation.sets import table_of_sets
 from igsm.figures.axes import whole_numbers_across
-from igsm.figures.tables import Table, grouped, interval_text, percent
-from igsm.probing.definitions import Probe, paper_probes
-from igsm.probing.probe_group import ProbeGroup, check_probe_keys
+from igsm.figures.tables import Columns, Table, grouped, interval_text, percent
+from igsm.probing.definitions import Probe
+from igsm.probing.probe_group import ProbeGroup, check_probe_keys, probes_of
 from igsm.probing.queries import Among
 from igsm.runs.config.settings import depth_of
 from igsm.runs.results import Line, where
@@ -25,7 +25,7 @@ from igsm.tasks.task import Measurement
 
 
 def named_probes(config: ConfigDict) -> list[Probe]:
-    known = paper_probes(config.data.modulus)
+    known = probes_of(config)
     for name in config.probe.names:
         if name not in known:
             raise UserError(f"no probe {name!r} in probe.names; choose from {', '.join(known)}")
@@ -73,19 +73,30 @@ def on_every_set(
 
 def table_by_layer(title: str, lines: Sequence[Line], *keys: str) -> Table:
     rows, layers = [], sorted({line["layer"] for line in lines})
+    rule, has_balanced = Columns.of(lines, "rule"), any("balanced" in line for line in lines)
     for names, group in grouped(lines, *keys).items():
         values = {line["layer"]: line["value"] for line in group}
         control = max(line["untrained"] for line in group)
         shares = (*map(values.get, layers), control, group[0]["majority"])
-        rows.append([*names, group[0]["n"], *map(percent, shares)])
+        rows.append([*names, group[0]["n"], *map(percent, shares), *rule.entries(group[0])])
+        rows[-1] += [_best_balanced(group)] * has_balanced
     header = [*keys, "n", *(f"layer {layer}" for layer in layers), "best untrained", "majority"]
+    header += rule.header + ["best balanced (untrained)"] * has_balanced
     return Table(title, header, rows, len(keys))
+
+
+def _best_balanced(lines: Sequence[Line]) -> str:
+    if "balanced" not in lines[0]:
+        return "-"
+    best, control = (percent(max(column(lines, x))) for x in ("balanced", "untrained_balanced"))
+    return f"{best} ({control})"
 
 
 def table_of_v_probes(lines: Sequence[Line]) -> Table:
     along_solutions = "solutions" in lines[0]
     keys = ["metric", "set", "split", "parameters"] + ["solutions"] * along_solutions
-    others = ["untrained", "majority", "positive", "negative"]
+    controls = Columns.of(lines, "rule", "balanced", "untrained_balanced", "rule_balanced")
+    others = ["untrained", "majority", *controls.keys, "positive", "negative"]
     others += ["paper", "paper untrained", "paper majority"] * any("paper" in x for x in lines)
     rows = [
         [line[key] for key in keys]
@@ -94,7 +105,7 @@ def table_of_v_probes(lines: Sequence[Line]) -> Table:
         for line in lines
     ]
     title = "V-probes along the model's own solutions, %" if along_solutions else "V-probes, %"
-    return Table(title, [*keys, "n", "accuracy", "95%", *others], rows, len(keys))
+    return Table(title, [*keys, "n", "accuracy", "95%", *Columns(others).header], rows, len(keys))
 
 
 def plot_over_training(lines: Sequence[Line], _: ConfigDict) -> Figure | None:

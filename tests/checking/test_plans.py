@@ -26,6 +26,15 @@ def written(*steps):
     return " ".join(f"{step}." for step in steps)
 
 
+def test_a_retry_is_skipped_if_it_names_a_parameter():
+    verdict = check(RECORD, written("B's Y", "BACK", "A's Pen", "BACK", *INPUTS))
+    assert verdict.correct and verdict.steps == tuple(INPUTS)
+    assert not check(RECORD, written("C's Q", "BACK", *INPUTS)).correct
+    assert not check(RECORD, written("B's Y", "BACK", "BACK", *INPUTS)).correct
+    late = check(RECORD, written("B's Y", "BACK", "A's X", "A's Pen"))
+    assert (late.mistake, late.sentence, late.steps) == (Mistake.NOT_READY, 4, ("A's X",))
+
+
 def test_every_valid_order_is_right_and_no_other():
     right = []
     for order in itertools.permutations(INPUTS):

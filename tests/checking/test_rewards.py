@@ -7,8 +7,14 @@ import pytest
 
 from igsm.checking import pass_at_k
 from igsm.errors import UserError
-from igsm.rewards import answer_reward, compute_score, shortest_reward, strict_reward
-from tests.checking.example import RECORD, SMALL, SOLUTION, STEPS
+from igsm.rewards import (
+    answer_reward,
+    compute_score,
+    progress_reward,
+    shortest_reward,
+    strict_reward,
+)
+from tests.checking.example import EEL, RECORD, SMALL, SOLUTION, STEPS
 from tests.support import SHARED, needs_shared
 
 REPEATED = " ".join([STEPS[0].replace(" a;", " Z;").replace(" a =", " Z ="), *STEPS])
@@ -31,6 +37,25 @@ def test_verls_calls():
     for truth, extra in [(RECORD, None), (json.dumps(RECORD), {}), ("15", from_pandas)]:
         for kind, expected in EXPECTED.items():
             assert [compute_score("igsm", x, truth, extra, kind=kind) for x in OUTPUTS] == expected
+
+
+@pytest.mark.parametrize(
+    ("steps", "right"),
+    [
+        (STEPS, 6),
+        (STEPS[:2], 2),
+        ([*STEPS[:2], STEPS[2].replace("= 11", "= 12"), *STEPS[3:]], 2),
+        ([STEPS[2], *STEPS], 0),
+        ([STEPS[0].replace(" a", f" {x}").replace(f" {x}s", " as") for x in "xyz"], 1),
+        (["Define Den's Animal as BACK."] * 5 + STEPS[:1], 1),
+        ([*STEPS[:3], EEL], 3),
+        (["Answer: 15"], 0),
+    ],
+)
+def test_progress_is_the_needed_steps_before_the_first_mistake(steps, right):
+    columns, output = {key: [value] for key, value in RECORD.items()}, " ".join(steps)
+    assert progress_reward(completions=[output], **columns) == [right / 6]
+    assert compute_score("igsm", output, RECORD, kind="progress") == right / 6
 
 
 def rewards(completion, record=RECORD):

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import jax
 import numpy as np
@@ -64,6 +65,39 @@ def test_a_typed_problem_gives_one_prompt_with_its_numbers_or_without():
             _, prompt = read_user_problem(f"{record['question']}\n{record['problem']}", PLANS)
             assert prompt.tolist() == [words.end, *row[: len(prompt) - 1]]
             assert prompt[-1] % 4 == Use.QUESTION
+
+
+def test_a_typed_plan_gets_the_tokens_that_training_saw():
+    words, (chunk,) = Vocabulary(PLANS.world), chunks(PLANS, 50, capacity=LARGEST)
+    for record, row in zip(records_of(PLANS.world, chunk), chunk.tokens, strict=True):
+        for gap in (" ", "\r\n"):
+            ids = words.encode(gap.join(record[x] for x in ("problem", "question", "solution")))
+            assert ids == row[: len(ids)].tolist() and row[len(ids)] == words.end
+
+
+def test_a_retry_of_a_plan_is_a_step_that_is_not_ready():
+    retrying = dataclasses.replace(PLANS, retry_rate=0.3)
+    retries = steps = 0
+    for record, plain in zip(
+        records(retrying, 200, capacity=None), records(PLANS, 200), strict=True
+    ):
+        inputs, known, written = graph(record), set(), record["solution"][:-1].split(". ")
+        for name, following in itertools.pairwise([*written, ""]):
+            if following == "BACK":
+                assert not known.issuperset(inputs[name])
+            elif name != "BACK":
+                known.add(name)
+        assert check(record, record["solution"]).steps == check(plain, plain["solution"]).steps
+        retries, steps = retries + written.count("BACK"), steps + len(known)
+    assert retries / steps == pytest.approx(0.3 / 0.7, abs=0.12)
+
+
+def test_a_floor_on_the_sentences_keeps_the_distractors_up():
+    floored = records(dataclasses.replace(WHOLE, min_ip=10), 300)
+    assert all(10 <= each["problem"].count(" equals ") <= 14 for each in floored)
+    assert all(check(each, each["solution"]).correct for each in floored)
+    assert {each["op"] for each in floored} == set(range(1, 13))
+    assert min(each["ip"] for each in records(WHOLE, 300)) < 5
 
 
 def test_a_plan_cannot_have_its_question_first():

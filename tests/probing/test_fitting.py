@@ -16,7 +16,7 @@ from igsm.runs.mesh.memory import probing as memory
 from igsm.runs.snapshots import Snapshot
 from tests.support import evaluated_model
 
-KNOWN = paper_probes(7)
+KNOWN = paper_probes(7, balance=["dep"])
 pytestmark = pytest.mark.slow
 
 
@@ -27,6 +27,7 @@ def job(evaluated, name, layer=2, on_trained=True, tag=""):
         layer,
         on_trained,
         evaluated.probe_file({"method": "v-probe", "": [probe.name, layer, on_trained, tag]}),
+        streams.class_weights(evaluated.config, [probe])[0],
     )
 
 
@@ -37,13 +38,21 @@ def one_step_at_a_time(evaluated, job):
     weights = vprobe.first_weights(model.config, settings.rank, job.probe.classes, seed=0)
     rate = optax.linear_schedule(settings.learning_rate, 0, settings.steps)
     adamw = optax.adamw(rate, weight_decay=settings.weight_decay)
-    state, gradient = adamw.init(weights), jax.jit(jax.grad(vprobe.loss), static_argnums=3)
+    state = adamw.init(weights)
+
+    @jax.jit
+    @jax.grad
+    def gradient(weights, batch):
+        logits, labels = vprobe.logits(weights, model, batch, job.layer), batch.labels[..., 0]
+        targets = jax.nn.one_hot(labels, job.probe.classes) * job.class_weights
+        return (optax.softmax_cross_entropy(logits, targets) * batch.valid).sum()
+
     for step in range(settings.steps):
         number, within = divmod(step, streams.steps_per_chunk(config))
         batch = streams.probe_batches(config, [job.probe], number)[job.probe].batches.select(within)
         batch = batch._replace(tokens=batch.tokens[:, :128])
         assert batch.ends.max() <= 128
-        update, state = adamw.update(gradient(weights, model, batch, job.layer), state, weights)
+        update, state = adamw.update(gradient(weights, batch), state, weights)
         weights = optax.apply_updates(weights, update)
     return weights
 
@@ -60,6 +69,7 @@ def test_probes_side_by_side_and_in_parts_end_as_each_would_alone(workdir):
         job(evaluated, "value"),
         job(evaluated, "dep", on_trained=False),
     ]
+    assert jobs[2].class_weights[1] > 3 * jobs[2].class_weights[0]
     for fitting in fit(evaluated, jobs):
         ours, theirs = fitting.learner.weights, one_step_at_a_time(evaluated, fitting.job)
         assert np.abs(ours.update.down_VR).max() > 1e-3

@@ -17,7 +17,7 @@ from igsm.probing import Probe, linear, vprobe
 from igsm.probing.features import features
 from igsm.probing.probe_group import ProbeGroup, Scores
 from igsm.probing.queries import Among
-from igsm.probing.scoring import Tally
+from igsm.probing.scoring import Guesses, Tally
 from igsm.runs.results import read_lines, where
 from igsm.tasks import BUILT_IN
 from igsm.tasks.layers import read_out_layers
@@ -144,10 +144,31 @@ def test_intervals_cover_though_a_problems_samples_agree():
     for _ in range(400):
         right = random.random((100, 10)) < random.beta(0.8, 0.2, (100, 1))
         tally, ones = Tally(2), np.ones((100, 10), int)
-        tally.add(ones, ones > 0, right.astype(int), ones)
+        tally.add(ones, ones > 0, Guesses(right, right), Guesses(ones, ones))
         low, high = tally.line()["interval"]
         covered += low < 0.8 < high
     assert covered / 400 == pytest.approx(0.95, abs=0.03)
+
+
+def test_balanced_accuracy_and_the_rule_match_a_count_by_hand():
+    labels, valid = np.array([[0, 0, 0, 0, 1, 1, 1]]), np.arange(7)[None] < 6
+    odds = np.array([[0.1, 0.5, 2, 3, 2, 9, 9]])  # of a probe that weighed class 1 four times
+    logits = np.stack([np.zeros_like(odds), np.log(odds)], -1)
+    tally, never = Tally(2), np.zeros_like(labels)
+    tally.add(labels, valid, Guesses.of(logits, np.array([1.0, 4.0])), Guesses(never, never))
+    tally.add_rule(labels, valid, np.array([[1, 0, 0, 0, 1, 1, 0]]))
+    expected = {"value": 5 / 6, "positive": 0.5, "negative": 1, "balanced": 0.75, "rule": 5 / 6}
+    expected |= {"untrained": 4 / 6, "untrained_balanced": 0.5, "rule_balanced": 0.875}
+    assert {key: tally.line()[key] for key in expected} == pytest.approx(expected)
+
+
+def test_a_probe_that_only_knows_what_is_used_reads_nothing_out():
+    common = {"method": "linear", "untrained": 0.5, "n": 9, "layer": 1}
+    scores = {"unneeded in graph": 0.85, "unneeded but used": 0.0, "needed": 1.0}
+    lines = [common | {"parameters": x, "value": y, "distance": 1} for x, y in scores.items()]
+    for shown, layer, negatives in ((lines, None, 1), (lines[::2], 1, 0)):
+        (found,) = read_out_layers(shown)
+        assert (found["value"], found["negatives"]) == (layer, list(scores)[negatives])
 
 
 def test_saying_yes_to_everything_reads_nothing_out():

@@ -15,7 +15,7 @@ from igsm.evaluation.sets import plain_set
 from igsm.probing import streams, vprobe
 from igsm.probing.definitions import paper_probes
 from igsm.probing.features import features
-from igsm.probing.queries import Among, _distinct
+from igsm.probing.queries import HARD_NEGATIVES, Among, _distinct
 from igsm.probing.samples import in_batches
 from igsm.probing.vprobe_steps import take_steps
 from igsm.runs.config import load_config
@@ -110,6 +110,7 @@ def test_samples_by_kind_and_distance():
         Among("needed", 2),
         Among("unneeded in graph"),
         Among("unmentioned"),
+        Among(HARD_NEGATIVES),
     )
     drawn = [jax.device_get(streams.labelled_among(config, [nece], chunk, kind)) for kind in kinds]
     for row, record in enumerate(records_of(SMALL_WORLD, chunk, labels=True)):
@@ -118,9 +119,16 @@ def test_samples_by_kind_and_distance():
         totals = {n for n in names.values() if n.split("'s ")[1] in record["layers"]}
         pools = [{name for name in distance if distance[name] == far} for far in (1, 2)]
         pools += [(stated | totals) - set(distance), set(names.values()) - stated - totals]
+        parameters = parse_problem(record).parameters
+        used = {each for name in stated for each in parameters[name].inputs}
+        pools.append(used - set(distance))
         for each, pool in zip(drawn, pools, strict=True):
             chosen = {names[slot] for slot in each.queries.a[row][each.valid[row]]}
             assert chosen <= pool and len(chosen) == min(10, len(pool))
+            guesses = zip(
+                each.queries.a[row], each.by_rule[row, :, 0], each.valid[row], strict=True
+            )
+            assert all(guess == (names[slot] in used) for slot, guess, valid in guesses if valid)
 
 
 def test_every_subset_of_samples_is_as_likely():

@@ -75,7 +75,7 @@ def test_means_differences_and_plotted_points_match_a_count_by_hand(runs):
     shallow, deep = on_split.group.shapes
     assert figures.mean_and_spread(on_split.values(deep, "op=23")) == "80.0 ± 14.1"
 
-    found = list(paired.differences(on_split, []))
+    found = list(paired.differences(on_split, paired.Pairing()))
     assert [each.set for each in found] == ["op<=15", "op=15", "op=23"]
     assert found[0].pair == (paired.DEEPER, deep, shallow) and found[0].value == pytest.approx(0.5)
     each_problem = np.array([-1, 0, 0.5, 0.5, 1, 1, 1, 1, 0.5, 0.5])
@@ -227,7 +227,7 @@ def test_seeds_that_tie_still_leave_the_doubt_of_the_problems(runs):
     for seed in (0, 1, 2):
         runs.add(4, 21, seed, range(3))
         runs.add(20, 9, seed, range(5))
-    found = next(paired.differences(runs.on_split(), []))
+    found = next(paired.differences(runs.on_split(), paired.Pairing()))
     assert found.over_seeds == pytest.approx(found.over_problems) and found.reading == "unresolved"
     wilson = stats.binomtest(12, 14).proportion_ci(method="wilson")
     assert mean_share([12 / 14] * 3, 14) == pytest.approx(wilson)
@@ -265,7 +265,7 @@ def test_a_comparison_that_mixes_code_says_so_until_it_does_not(runs):
     assert "edited: 0 (accuracy)" in mixed_code(runs.groups()[0].models).text
     add_accuracy(evaluated_model(second), lambda *_: {0, 1}, code="edited")
     assert mixed_code(runs.groups()[0].models) is None
-    assert next(paired.differences(runs.on_split(), [])).value == pytest.approx(0.1)
+    assert next(paired.differences(runs.on_split(), paired.Pairing())).value == pytest.approx(0.1)
 
 
 def test_seeds_that_began_from_different_checkpoints_are_not_averaged(runs):
@@ -286,7 +286,7 @@ def test_runs_are_compared_on_the_problems_that_all_have_met(runs):
     runs.add(20, 9, right=range(5))
     config = with_overrides(run.config, {"eval.problems": 40})
     add_accuracy(evaluated_model(run, config), lambda *_: {0})
-    found = next(paired.differences(runs.on_split(), []))
+    found = next(paired.differences(runs.on_split(), paired.Pairing()))
     assert (found.problems, found.value) == (10, pytest.approx(0.3))
 
 
@@ -310,7 +310,7 @@ def test_stored_verdicts_are_paired_whatever_todays_checker_would_say(runs):
     for path in run.path.glob("eval/*/measurements/accuracy/*/outputs/*"):
         graded = map(upgrade.stored_output, read_lines(path))
         write_lines(path, [record | {"output": "no solution"} for record in graded])
-    assert next(paired.differences(runs.on_split(), [])).value == pytest.approx(0.3)
+    assert next(paired.differences(runs.on_split(), paired.Pairing())).value == pytest.approx(0.3)
 
 
 def test_outputs_that_do_not_give_the_stored_accuracy_are_not_paired(runs):
@@ -319,8 +319,8 @@ def test_outputs_that_do_not_give_the_stored_accuracy_are_not_paired(runs):
     shutil.copy(*shallow.path.glob(name), *deep.path.glob(name))
     (other,) = deep.path.glob(name.replace("23", "15"))
     other.write_text(other.read_text().replace("Flour", "Salt"))
-    notes = []
-    assert [each.set for each in paired.differences(runs.on_split(), notes)] == ["op<=15"]
+    notes = (pairing := paired.Pairing()).notes
+    assert [each.set for each in paired.differences(runs.on_split(), pairing)] == ["op<=15"]
     assert "met other op=15 problems" in notes[0] and "stored accuracy" in notes[1]
 
 

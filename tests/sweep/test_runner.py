@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import threading
 from pathlib import Path
 
 import psutil
@@ -19,7 +20,8 @@ from igsm.runs.config.user_names import with_lexicon
 from igsm.runs.files import resolve
 from igsm.runs.lease import Lease
 from igsm.runs.run import VERSIONS, Run
-from igsm.sweep import Slot, Sweep, axis, grid, run_sweep, status, workers
+from igsm.sweep import Cell, Slot, Sweep, axis, follow_up, grid, ladder, run_sweep, status, workers
+from igsm.sweep.dry_run import Assumptions, dry_run
 from igsm.training.resuming import with_stored_settings
 from tests.support import ROOT
 
@@ -369,3 +371,58 @@ def test_every_cell_is_given_the_same_copy_of_its_source(bench, workdir):
     bench.run(seeds=(0, 1), **options)
     first, second = (call["source_copy"] for call in bench.calls() if call["stage"] == "train")
     assert first == second and os.listdir(Path(first, "checkpoints")) == ["20"]
+
+
+def chained():
+    """A ladder of two lengths, and a cell that starts from the longer. The last comes first."""
+    rungs = ladder([Cell("", load_config("smoke"))], (40, 20))
+    return Sweep([*follow_up(rungs[1:], {"tuned": {"train.steps": 10}}), *reversed(rungs)])
+
+
+def trained(bench):
+    return [stage.removesuffix(".train") for stage in bench.stages() if stage.endswith(".train")]
+
+
+@pytest.mark.parametrize("options", [{}, {"index": 0}, {"slots": [Slot(), Slot(), Slot()]}])
+def test_cells_run_once_each_after_their_sources(bench, options):
+    summary = run_sweep(chained(), bench.workdir, **options)
+    assert trained(bench) == ["steps=20", "steps=40", "steps=40_tuned"]
+    assert set(summary.states.values()) == {"finished"}
+
+
+def test_a_cell_waits_for_the_job_that_holds_its_source(bench):
+    lease, released = Lease(resolve(bench.workdir) / "steps=20" / "sweep-lease.json"), []
+    threading.Timer(1.5, lambda: (released.append(trained(bench)), lease.release())).start()
+    assert run_sweep(chained(), bench.workdir, index=1).states == {"steps=40": "finished"}
+    assert released == [[]] and trained(bench) == ["steps=20", "steps=40"]
+
+
+@pytest.mark.parametrize(("action", "state"), [("mistake", "failed"), ("pause", "unfinished")])
+def test_a_source_that_stops_is_tried_once_and_holds_up_what_follows(bench, action, state):
+    bench.order("steps=20.train", action)
+    summary = run_sweep(chained(), bench.workdir)
+    assert trained(bench) == ["steps=20"] and set(summary.states.values()) == {state}
+    assert state != "failed" or "steps=20, which failed" in summary.failures["steps=40"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        ({}, {"train.init_from": "cell:c"}, "no cell of that name"),
+        ({"train.init_from": "cell:b"}, {"train.init_from": "cell:a"}, "starts from itself"),
+        ({}, {"train.init_from": "cell:a", "model.layers": 3}, "model.layers is 2, not 3"),
+        ({"train.stop_at": 5}, {"train.init_from": "cell:a"}, "leaves unfinished"),
+        ({}, {"train.continue_from": "cell:a", "train.steps": 40}, "names a cosine run"),
+    ],
+)
+def test_a_source_that_cannot_serve_is_refused_before_any_work(bench, first, second, cause):
+    with pytest.raises(UserError, match=cause):
+        run_sweep(Sweep(grid({"": load_config("smoke")}, {"a": first, "b": second})), bench.workdir)
+    assert not bench.workdir.exists()
+
+
+def test_a_dry_run_counts_shared_steps_once():
+    table = dry_run(chained(), range(3), Assumptions()).splitlines()
+    tokens = [float(line.split()[3]) for line in table[2:5]]
+    a_step = 8 * load_config("smoke").data.context
+    assert tokens == pytest.approx([10 * a_step, (40 - 16) * a_step, 20 * a_step], rel=0.01)

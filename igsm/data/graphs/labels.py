@@ -25,6 +25,7 @@ class Facts(NamedTuple):
     inputs: Array  # [problems, slots, slots]: the second is a direct input of the first
     depends: Array  # the same, through any chain
     modulus: Array  # [problems]
+    used: Array  # some statement has it as an input
 
     def known(self, steps: Array | np.ndarray) -> Array:
         """After that many sentences of the solution. For one problem, `steps` is a scalar."""
@@ -57,6 +58,7 @@ def facts_of(problems: Problems, modulus: int) -> Facts:
     step = position(problems.order, slots)
     needed = step < len(problems.order)
     closing = position(jnp.where(operations.last, operations.parameter, NONE), slots)
+    uses = inputs.map(jnp.transpose).dense()
     return Facts(
         exists=existing.dense(),
         in_graph=(structure.edges | existing.masked(ABSTRACTS)).dense(),
@@ -64,7 +66,8 @@ def facts_of(problems: Problems, modulus: int) -> Facts:
         distance=_distances(inputs, problems.question).T,
         step=jnp.where(needed, step, NONE).T,
         value=jnp.where(needed, at(problems.values.result, closing), -1).T,
-        inputs=inputs.map(jnp.transpose).dense(),
+        inputs=uses,
         depends=all_dependencies(inputs).map(jnp.transpose).dense(),
         modulus=jnp.full_like(problems.bucket, modulus),
+        used=(uses & structure.edges.dense()[..., None]).any(1),
     )

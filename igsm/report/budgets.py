@@ -1,0 +1,214 @@
+"""Compares shapes at equal training tokens and at equal FLOPs, from runs of several lengths."""
+
+import bisect
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from igsm.figures.axes import as_accuracy, as_log_across, grid_of_plots
+from igsm.figures.tables import Table
+from igsm.report.drawing import (
+    accuracy_label,
+    means_and_seeds,
+    shape_style,
+    shared_legend,
+    size_text,
+)
+from igsm.report.elements import Element, Gallery, Section, Text
+from igsm.report.figures import mean_and_spread
+from igsm.report.groups import Group, Score, SplitScores, comparable, split_scores
+from igsm.report.models import Model, Shape
+from igsm.report.paired import Comparison, Difference, Pairing, difference_of, pairs
+from igsm.report.sections import differences_table
+from igsm.report.tidy import Row, difference_values
+
+UNITS = ("tokens", "FLOPs")
+_SAME = 1.005  # budgets this close count as equal, since steps are whole
+_METHOD = (
+    "Only finished runs count, since a checkpoint before the decay is worse than a run of that "
+    "length. Between two lengths, each seed's verdict on each problem is interpolated in the "
+    "logarithm of the budget. The intervals leave out the error of that interpolation."
+)
+
+
+class Rung(NamedTuple):
+    """A shape's finished runs of one length, on one set."""
+
+    budgets: dict[str, int]  # by unit
+    scores: list[Score]  # one a seed
+
+
+Ladders = dict[Shape, list[Rung]]  # the shortest first
+
+
+def sections(groups: Sequence[Group], gallery: Gallery, rows: list[Row]) -> Iterator[Section]:
+    """One for each family of runs that differ only in shape, seed and length. It adds to `rows`."""
+    finished = [
+        model
+        for group in groups
+        for model in group.compared
+        if group.step == group.config.train.steps and all(_budgets(model).values())
+    ]
+    for number, models in enumerate(comparable(finished, ignoring=["train.steps"]), 1):
+        if len({(model.shape, model.run.config.train.steps) for model in models}) < 2:
+            continue
+        own = [group for group in groups if set(group.models) & set(models)]
+        family = Group(own[0].number, models, {}, 0, [], [])
+        pairing, elements = Pairing(), list[Element | None]()
+        for on_split in split_scores(own[0]):
+            ladders = {x: _ladders(family, own, on_split, x, pairing.notes) for x in on_split.focus}
+            elements += _of_split(family, on_split, ladders, pairing, rows)
+            stem = f"setting budgets {number} {on_split.split}"
+            caption = "Points are means over seeds, and bars run from the worst seed to the best."
+            elements.append(gallery.add(_figure(family, on_split, ladders), stem, caption))
+        notes = [Text(note, "warning") for note in dict.fromkeys(pairing.notes)]
+        settings = ", ".join(str(group.number) for group in own)
+        title = f"At equal tokens and equal FLOPs: setting{'s' * (len(own) > 1)} {settings}"
+        yield Section(title, [Text(_METHOD), *notes, *elements])
+
+
+def _budgets(model: Model) -> dict[str, int]:
+    steps = model.run.config.train.steps
+    return {"tokens": model.run.tokens(steps), "FLOPs": model.flops(steps)}
+
+
+def _ladders(
+    family: Group, groups: Sequence[Group], first: SplitScores, name: str, notes: list[str]
+) -> Ladders:
+    """Of the runs that were evaluated on that set as the `first` were."""
+    wanted: dict[str, Any] = {"set": name, "decoder": first.decoder}
+    settings, ladders = {line["settings"] for _, line in first.scores(**wanted)}, Ladders()
+    for group in sorted(groups, key=lambda group: group.step):
+        for shape in sorted({model.shape for model in group.models if model in family.models}):
+            found = SplitScores(group, first.split).scores(shape, **wanted)
+            if scores := [score for score in found if score.line["settings"] in settings]:
+                ladders.setdefault(shape, []).append(Rung(_budgets(scores[0].model), scores))
+            else:
+                notes.append(
+                    f"{shape.name} of setting {group.number} is left out on {name}, since it was "
+                    f"not evaluated as setting {first.group.number} was."
+                )
+    return dict(sorted(ladders.items()))
+
+
+def _of_split(
+    family: Group,
+    on_split: SplitScores,
+    ladders: dict[str, Ladders],
+    pairing: Pairing,
+    rows: list[Row],
+) -> Iterator[Element]:
+    about = {"task": "comparison", "setting": family.number}
+    about |= {"split": on_split.split, "decoder": on_split.decoder}
+    for unit in UNITS:
+        found, gaps = list[Difference](), list[str]()
+        for pair in pairs(family):
+            for name, of_set in ladders.items():
+                if not {pair.shape, pair.against} <= of_set.keys():
+                    continue
+                if not (budgets := _shared_budgets(of_set[pair.shape], of_set[pair.against], unit)):
+                    gaps.append(_no_overlap(pair, of_set, unit))
+                for budget in budgets:
+                    if difference := _difference(pair, name, of_set, unit, budget, pairing):
+                        found.append(difference)
+                        at = {"metric": f"paired difference at equal {unit}", unit.lower(): budget}
+                        rows.append(difference_values(difference) | about | at | {"set": name})
+        if found:
+            heading = f"At equal {unit}, {on_split.split} buckets"
+            yield differences_table(heading, found, on_split.decoder)
+        yield from (Text(gap, "label") for gap in dict.fromkeys(gaps))
+    yield Section("The runs' budgets", [_budgets_table(on_split, ladders)], folded=True)
+
+
+def _shared_budgets(first: Sequence[Rung], second: Sequence[Rung], unit: str) -> list[int]:
+    """Those of either side's runs that lie within the range of both."""
+    sides = [[rung.budgets[unit] for rung in side] for side in (first, second)]
+    low, high = max(side[0] for side in sides), min(side[-1] for side in sides)
+    inside = sorted(x for side in sides for x in side if low / _SAME <= x <= high * _SAME)
+    return [x for at, x in enumerate(inside) if not at or x > inside[at - 1] * _SAME]
+
+
+def _no_overlap(pair: Comparison, ladders: Ladders, unit: str) -> str:
+    less, more = sorted((pair.shape, pair.against), key=lambda x: ladders[x][0].budgets[unit])
+    share = ladders[less][-1].budgets[unit] / ladders[more][0].budgets[unit]
+    return (
+        f"No overlap in {unit}: the longest run of {less.name} has {share:.0%} of the {unit} of "
+        f"the shortest of {more.name}. Train it longer to compare them."
+    )
+
+
+def _weighted_rungs(rungs: Sequence[Rung], unit: str, budget: int) -> list[tuple[float, Rung]]:
+    """The rung that has this budget, or else the two around it."""
+    for rung in rungs:
+        if 1 / _SAME <= rung.budgets[unit] / budget <= _SAME:
+            return [(1.0, rung)]
+    above = bisect.bisect([rung.budgets[unit] for rung in rungs], budget)
+    low, high = (rung.budgets[unit] for rung in rungs[above - 1 : above + 1])
+    share = math.log(budget / low) / math.log(high / low)
+    return [(1 - share, rungs[above - 1]), (share, rungs[above])]
+
+
+def _difference(
+    pair: Comparison, name: str, ladders: Ladders, unit: str, budget: int, pairing: Pairing
+) -> Difference | None:
+    parts = {x: _weighted_rungs(ladders[x], unit, budget) for x in (pair.shape, pair.against)}
+    verdicts = []
+    for shape, weighted in parts.items():
+        each = [{x.model.run.config.seed: x for x in rung.scores} for _, rung in weighted]
+        seeds = [
+            seed
+            for seed in each[0]
+            if all(seed in scores and pairing.read(scores[seed]) for scores in each)
+        ]
+        if not seeds:
+            pairing.notes.append(
+                f"{shape.name} has no seed at both lengths round {budget:.3g} {unit}."
+            )
+            return None
+        verdicts.append([[scores[seed] for seed in seeds] for scores in each])
+    every = {x: [y for rung in side for y in rung] for x, side in zip(parts, verdicts, strict=True)}
+    if not (outcomes := pairing.outcomes(name, every)):
+        return None
+    sides = []
+    for shape, weighted in parts.items():
+        right = np.array([x["correct"] for x in outcomes[shape]])
+        weights = [weight for weight, _ in weighted]
+        sides.append(np.tensordot(weights, right.reshape(len(weights), -1, right.shape[1]), 1))
+    label = f"{name}, {budget:.3g} {unit}" + " (interpolated)" * (max(map(len, parts.values())) > 1)
+    return difference_of(pair, label, *sides)
+
+
+def _budgets_table(on_split: SplitScores, ladders: dict[str, Ladders]) -> Table:
+    rows = [
+        [
+            *(shape.name, name, rung.scores[0].line["step"], len(rung.scores)),
+            *(f"{rung.budgets[unit]:.3g}" for unit in UNITS),
+            mean_and_spread([line["value"] for _, line in rung.scores]),
+        ]
+        for name, of_set in ladders.items()
+        for shape, rungs in of_set.items()
+        for rung in rungs
+    ]
+    header = ["shape", "set", "steps", "seeds", *UNITS, "strictly correct, %"]
+    return Table(f"{on_split.decoder}, {on_split.split} buckets", header, rows, labels=2)
+
+
+def _figure(family: Group, on_split: SplitScores, ladders: dict[str, Ladders]) -> Figure | None:
+    """With one length for each shape, the figure of accuracy by cost already shows them."""
+    if not any(len(rungs) > 1 for of_set in ladders.values() for rungs in of_set.values()):
+        return None
+    figure, plots = grid_of_plots(len(UNITS) * len(ladders), len(ladders))
+    places = ((unit, name) for unit in UNITS for name in ladders)
+    for axes, (unit, name) in zip(plots, places, strict=True):
+        for shape, rungs in ladders[name].items():
+            points = [(float(x.budgets[unit]), [y["value"] for _, y in x.scores]) for x in rungs]
+            means_and_seeds(axes, points, **shape_style(family, shape))
+        budgets = [rung.budgets[unit] for rungs in ladders[name].values() for rung in rungs]
+        as_log_across(axes, budgets, size_text if unit == "tokens" else "{:.2g}".format)
+        axes.set(title=name, xlabel=f"training {unit}")
+    as_accuracy(plots, accuracy_label(on_split.decoder, on_split.split))
+    shared_legend(figure)
+    return figure
