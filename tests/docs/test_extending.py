@@ -67,7 +67,7 @@ def test_the_script_and_the_edited_model(examples):
     for each in found["problems"]:
         assert (
             each["mistake"]
-            == check(each | {"modulus": 7}, each["output"], cut_off=each["cut_off"]).mistake
+            == check(each | {"modulus": 7}, each["output"]).mistake
         )
         assert each["steps"] == each["solution"].count("Define")
 

@@ -128,8 +128,9 @@ def test_decoding_splits_further_than_planned_and_compiles_nothing_twice(
     config = with_overrides(config, {"mesh.memory_gib": sizes[0] / GIB})
     monkeypatch.setattr(Queues, "device_bytes", lambda *_: sizes[0])
     assert solver(config, model, one_device, Decoder(), 8).rows_per_device == 8
+    assert accuracy_monitor(config, one_device, 8)(model) == {}  # nobody asked for it
     with pytest.raises(UserError, match="greedy decoding does not fit"):
-        accuracy_monitor(config, one_device, 8)(model)
+        accuracy_monitor(with_overrides(config, {"train.eval_every": 5}), one_device, 8)(model)
 
 
 def test_a_probe_reads_in_parts_what_does_not_fit_whole(workdir, sizes, compilations, monkeypatch):

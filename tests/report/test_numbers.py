@@ -216,7 +216,7 @@ def test_the_curves_by_distance_are_means_over_seeds(runs):
         )
     (axes,) = by_distance.planning(runs.on_split()).axes
     assert [each.get_xydata().tolist() for each in axes.lines] == [[[0, 0.6]], [[0, 0.4]]]
-    plots = by_distance.layers(runs.on_split().group).axes
+    plots = by_distance.layers(runs.on_split().group, "unneeded in graph").axes
     assert [axes.get_title()[-6:] for axes in plots] == ["seed 0", "seed 1", "seed 2"]
     curves = {each.get_label(): list(each.get_ydata()) for each in plots[0].lines}
     assert curves["layer 2"] == pytest.approx([(0.99 + 0.95) / 2, (0.75 + 0.95) / 2])
@@ -392,7 +392,7 @@ def test_shapes_of_one_depth_and_width_have_labels_of_their_own(runs):
 
 def by(runs, key):
     rows = []
-    section = by_key.section(key, runs.groups(), SimpleNamespace(add=lambda *_: None), rows)
+    section = by_key.section(key, runs.groups(), SimpleNamespace(add=lambda *_: None), rows, "op")
     notes = [block.text for block in section.elements if getattr(block, "style", "") == "warning"]
     return [row for row in rows if row["set"] == "op=23"], " ".join(notes)
 
