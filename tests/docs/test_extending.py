@@ -65,10 +65,7 @@ def test_the_script_and_the_edited_model(examples):
         own = where(found["problems"], run=line["run"], set=line["set"], decoder=line["decoder"])
         assert len(own) == line["n"] and np.mean([x["correct"] for x in own]) == line["value"]
     for each in found["problems"]:
-        assert (
-            each["mistake"]
-            == check(each | {"modulus": 7}, each["output"]).mistake
-        )
+        assert each["mistake"] == check(each | {"modulus": 7}, each["output"]).mistake
         assert each["steps"] == each["solution"].count("Define")
 
     edited = runpy.run_path("ablate.py")

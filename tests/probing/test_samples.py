@@ -26,7 +26,7 @@ from igsm.selftest.measurements import blank_assignment
 from igsm.tasks.baselines import baselines
 from igsm.tasks.probing import named_probes, sharing_samples
 from models import ModelConfig, Transformer
-from tests.support import LARGEST, SHARED, SMALL_WORLD, load_oracle, needs_shared
+from tests.support import LARGEST, SHARED, SMALL_WORLD, distances, load_oracle, needs_shared
 
 
 @pytest.fixture
@@ -119,8 +119,10 @@ def test_samples_by_kind_and_distance():
         totals = {n for n in names.values() if n.split("'s ")[1] in record["layers"]}
         pools = [{name for name in distance if distance[name] == far} for far in (1, 2)]
         pools += [(stated | totals) - set(distance), set(names.values()) - stated - totals]
-        parameters = parse_problem(record).parameters
-        used = {each for name in stated for each in parameters[name].inputs}
+        problem = parse_problem(record)
+        reached = {name for each in stated for name in problem.parameters[each].inputs}
+        reached.add(problem.question)
+        used = {name for each in reached for name in distances(problem.parameters, each)}
         pools.append(used - set(distance))
         for each, pool in zip(drawn, pools, strict=True):
             chosen = {names[slot] for slot in each.queries.a[row][each.valid[row]]}

@@ -394,7 +394,7 @@ def by(runs, key):
     rows = []
     section = by_key.section(key, runs.groups(), SimpleNamespace(add=lambda *_: None), rows, "op")
     notes = [block.text for block in section.elements if getattr(block, "style", "") == "warning"]
-    return [row for row in rows if row["set"] == "op=23"], " ".join(notes)
+    return [row for row in rows if row["set"] == "op=23" and "bin" not in row], " ".join(notes)
 
 
 def test_by_a_key_pairs_the_runs_that_differ_in_it_alone(runs):

@@ -25,7 +25,7 @@ class Facts(NamedTuple):
     inputs: Array  # [problems, slots, slots]: the second is a direct input of the first
     depends: Array  # the same, through any chain
     modulus: Array  # [problems]
-    used: Array  # some statement has it as an input
+    used: Array  # a statement or the question uses it, be it through a total
 
     def known(self, steps: Array | np.ndarray) -> Array:
         """After that many sentences of the solution. For one problem, `steps` is a scalar."""
@@ -49,6 +49,13 @@ def _distances(inputs: BitSet, question: Array) -> Array:
     return lax.while_loop(lambda state: (state[1] == state[0]).any(), widen, start)[1]
 
 
+def _used(inputs: Array, is_stated: Array, is_question: Array) -> Array:
+    used = is_question
+    for _ in range(4):  # a statement, and then totals, which nest at most three deep
+        used |= (inputs & (is_stated | used)[..., None]).any(1)
+    return used
+
+
 @jax.jit
 def facts_of(problems: Problems, modulus: int) -> Facts:
     structure, operations = problems.structure, problems.operations
@@ -69,5 +76,5 @@ def facts_of(problems: Problems, modulus: int) -> Facts:
         inputs=uses,
         depends=all_dependencies(inputs).map(jnp.transpose).dense(),
         modulus=jnp.full_like(problems.bucket, modulus),
-        used=(uses & structure.edges.dense()[..., None]).any(1),
+        used=_used(uses, structure.edges.dense(), (slots == problems.question).T),
     )
