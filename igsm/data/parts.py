@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -22,6 +23,7 @@ class Part(enum.IntEnum):
     ANSWER = 4
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Batch:
     """Training rows. Each array is [rows, context]."""
@@ -32,7 +34,7 @@ class Batch:
     # tokens, and for a step that the row's end cuts short.
     step: Array
     roles: Array  # which decide where there is a loss
-    vocabulary: Vocabulary
+    vocabulary: Vocabulary = dataclasses.field(metadata={"static": True})
 
     @staticmethod
     def of(rows: Rows, world: World) -> "Batch":

@@ -59,7 +59,9 @@ def sections(groups: Sequence[Group], gallery: Gallery, rows: list[Row]) -> Iter
         family = Group(own[0].number, models, {}, 0, [], [])
         pairing, elements = Pairing(), list[Element | None]()
         for on_split in split_scores(own[0]):
-            ladders = {x: _ladders(family, own, on_split, x, pairing.notes) for x in on_split.focus}
+            names = [x for x in on_split.focus if on_split.scores(set=x, decoder=on_split.decoder)]
+            ladders = {x: _ladders(family, own, on_split, x, pairing.notes) for x in names}
+            ladders = {name: of_set for name, of_set in ladders.items() if of_set}
             elements += _of_split(family, on_split, ladders, pairing, rows)
             stem = f"setting budgets {number} {on_split.split}"
             caption = "Points are means over seeds, and bars run from the worst seed to the best."

@@ -114,6 +114,8 @@ class Run:
 
     def flops(self, step: int) -> int:
         """That went into its weights at `step`, with those of its origin. 0 if not known."""
+        if self.origin.checkpoint and not self.origin.flops:
+            return 0
         return self.origin.flops + training_flops(self.config) // self.config.train.steps * step
 
     def tokens(self, step: int) -> int:

@@ -22,7 +22,7 @@ from igsm.runs.lease import Lease, is_held
 from igsm.runs.mesh.processes import Cluster, exchange, is_main_process, on_main, together
 from igsm.runs.run import Run
 from igsm.sweep import peers
-from igsm.sweep.chains import require_sources, sources_of
+from igsm.sweep.chains import require_same_source, require_sources, sources_of
 from igsm.sweep.grid import Cell, Sweep, blaming, select, validate
 from igsm.sweep.launcher import Launcher, Stop
 from igsm.sweep.slots import Slot, check_slots
@@ -66,6 +66,8 @@ def run_sweep(
     `recompute`, every cell is evaluated anew, though none is trained anew. A cell that starts
     from another waits for it, and runs it first if nobody else is doing so.
     """
+    if not isinstance(sweep, Sweep):
+        raise UserError(f"run_sweep takes a Sweep, as igsm.sweep.load_sweep gives, not {sweep!r}")
     validate(sweep)
     require_sources(sweep.cells)
     if slots and (cluster.distributed or cluster.coordinator):
@@ -154,8 +156,9 @@ class _Runner:
         for name, config in self._with_sources(self._chosen):
             if (self._path / name / "config.json").exists():
                 with blaming(name):
-                    changes = differences(Run.open(self._path / name).config, config)
-                if changes:
+                    run = Run.open(self._path / name)
+                    require_same_source(run)
+                if changes := differences(run.config, config):
                     raise UserError(
                         f"{self._path / name} holds a run whose {describe(changes)}; "
                         "restore those values, remove that cell, or use another --workdir"
@@ -247,7 +250,7 @@ class _Runner:
 
         while not on_main(run.is_finished) and state != State.FINISHED:
             if state == State.FAILED:
-                return self._failed(cell, f"it starts from the cell {source.name}, which failed")
+                return self._record_failure(cell, f"it starts from {source.name}, which failed")
             if state == State.UNFINISHED or self._stop.is_requested():
                 return State.UNFINISHED
             if not on_main(is_busy):
@@ -274,12 +277,14 @@ class _Runner:
         except _Refused:
             raise
         except UserError as error:
-            cause = str(error)
-            on_main(lambda: cells.record_failure(path, self._goals[cell.name], cause))
-            return self._failed(cell, cause)
+            return self._record_failure(cell, str(error))
         finally:
             if lease:
                 lease.release()
+
+    def _record_failure(self, cell: Cell, cause: str) -> State:
+        on_main(lambda: cells.record_failure(self._path / cell.name, self._goals[cell.name], cause))
+        return self._failed(cell, cause)
 
     def _failed(self, cell: Cell, cause: str) -> State:
         self._failures[cell.name] = cause

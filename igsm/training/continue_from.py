@@ -20,6 +20,11 @@ def require_continuable(shorter: ConfigDict, config: ConfigDict) -> None:
             "length, so a longer run shares none of them. Train it with train.schedule=wsd, or "
             "take only its weights with train.init_from"
         )
+    if not decay_start(shorter):
+        raise UserError(
+            "train.continue_from names a run that decays from its first step, so a longer run "
+            "shares none; lower train.decay_share"
+        )
     changes = differences(shorter, named_as_in(shorter, config))
     changes.pop("train.steps", None)
     if changes:

@@ -108,6 +108,8 @@ def train_until_stopped(
     began = time.monotonic()
     if not isinstance(config, ConfigDict):
         raise UserError(f"train takes a config, as load_config gives, and not {config!r}")
+    if not all(callable(each) for each in (monitor, on_log) if each is not None):
+        raise UserError("train's `monitor` and `on_log` must be functions")
     run = with_stored_settings(Run(files.resolve(workdir), config))
     validate(run.config)
     config = pinned_code.pinned_everywhere(run.config)

@@ -9,6 +9,7 @@ import pytest
 import igsm
 from igsm.errors import UserError
 from igsm.report.breakdowns import bins
+from igsm.runs.config import with_overrides
 from igsm.runs.results import where
 from tests.report.synthetic import add_accuracy, evaluated_model, make_run
 from tests.report.test_page import Page
@@ -68,6 +69,14 @@ def test_with_one_length_the_page_says_how_far_apart_the_flops_are(tmp_path, mon
     assert (row["bin"], float(row["value"])) == ("arithmetic", -0.5)
     with pytest.raises(UserError, match="choose from op, height, steps, distractors, mistake"):
         igsm.write_report(tmp_path, breakdown="colour")
+
+
+def test_a_set_that_only_another_decoder_solved_is_passed_over(tmp_path):
+    for steps in (20, 80):
+        run = add(tmp_path, 1, steps, 5)
+        more = with_overrides(run.config, {"eval.ops": "5", "eval.decoders": "beam"})
+        add_accuracy(evaluated_model(run, more), lambda *_: {0})
+    assert "At equal tokens" in Page(igsm.write_report(tmp_path)).text
 
 
 def test_bins_hold_every_problem_once():

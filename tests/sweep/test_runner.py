@@ -402,6 +402,7 @@ def test_a_source_that_stops_is_tried_once_and_holds_up_what_follows(bench, acti
     bench.order("steps=20.train", action)
     summary = run_sweep(chained(), bench.workdir)
     assert trained(bench) == ["steps=20"] and set(summary.states.values()) == {state}
+    assert set(bench.states()) <= {state, "waiting" * (state != "failed")}
     assert state != "failed" or "steps=20, which failed" in summary.failures["steps=40"]
 
 
@@ -419,6 +420,20 @@ def test_a_source_that_cannot_serve_is_refused_before_any_work(bench, first, sec
     with pytest.raises(UserError, match=cause):
         run_sweep(Sweep(grid({"": load_config("smoke")}, {"a": first, "b": second})), bench.workdir)
     assert not bench.workdir.exists()
+
+
+def test_a_cell_whose_source_was_removed_is_refused(bench):
+    run_sweep(chained(), bench.workdir)
+    source, file = (
+        Run.open(bench.workdir / "steps=40"),
+        bench.workdir / "steps=40_tuned/config.json",
+    )
+    origin = {"step": 40, "checkpoint": source.checkpoint_id(40)}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"origin": origin}))
+    assert not run_sweep(chained(), bench.workdir).failures
+    source.path.rmtree()
+    with pytest.raises(UserError, match="weights that the cell steps=40 no longer has"):
+        run_sweep(chained(), bench.workdir)
 
 
 def test_a_dry_run_counts_shared_steps_once():

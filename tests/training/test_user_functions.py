@@ -31,8 +31,10 @@ def entropy(logits, targets):
     each = optax.softmax_cross_entropy(logits, targets)
     return each, {"twice": 2 * each, "constant": 3}
 
+@jax.jit
 def untouched(key, batch):
-    return batch.with_tokens(batch.tokens + 0)
+    same = batch.with_tokens(batch.tokens + 0)
+    return jax.lax.cond(jax.random.bernoulli(key), lambda: same, lambda: batch)
 """
 NAMES = {"train.optimizer": "adamw", "train.loss": "entropy", "data.transform": "untouched"}
 

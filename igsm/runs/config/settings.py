@@ -106,7 +106,8 @@ def training_flops(config: ConfigDict) -> int:
 def _check_what_data_keys_need(config: ConfigDict) -> None:
     if any(config.imported.values()):
         raise UserError(
-            "the `imported` keys are for `igsm import` to set; such a run is not trained"
+            "the `imported` keys are for `igsm import` and save_run to set; such a run is not "
+            "trained. To train from its weights, give a preset's config with train.init_from"
         )
     if config.data.questions > 1 and config.data.format != "pq":
         raise UserError("data.questions above 1 needs data.format=pq: the statements come first")
