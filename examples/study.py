@@ -1,4 +1,4 @@
-"""Does depth help among distractors, at equal FLOPs?
+"""Does depth help among distractors, at equal FLOPs? One seed and short runs settle nothing.
 
 python examples/study.py runs/study [PRESET [STEPS]]
 """
@@ -17,7 +17,7 @@ def lion(schedule: optax.Schedule) -> optax.GradientTransformation:
 
 
 def main(folder: str, preset: str = "planning", steps: str = "1000") -> None:
-    recipe = {"train.optimizer": f"{__file__}:lion", "train.learning_rate": 1e-3}
+    recipe = {"train.optimizer": f"{__file__}:lion", "train.learning_rate": 3e-4}
     recipe |= {"train.schedule": "wsd", "eval.ops": ()}
     shapes = {f"{n}-layers": recipe | {"model.layers": n} for n in (2, 4)}
     for name, keys in shapes.items():
@@ -32,10 +32,11 @@ def main(folder: str, preset: str = "planning", steps: str = "1000") -> None:
 
     verdicts = collections.defaultdict(list)
     for x in igsm.outcomes(folder):
-        verdicts[x["distractors"], x["model.layers"], x["flops"]].append(x["correct"])
+        verdicts[min(x["distractors"], 10), x["model.layers"], x["flops"]].append(x["correct"])
     print("distractors  layers     FLOPs  problems  accuracy")
     for (count, layers, flops), each in sorted(verdicts.items()):
-        print(f"{count:11}  {layers:6}  {flops:8.2e}  {len(each):8}  {statistics.fmean(each):8.1%}")
+        label, share = f"{count}{'+' * (count == 10)}", statistics.fmean(each)
+        print(f"{label:>11}  {layers:6}  {flops:8.2e}  {len(each):8}  {share:8.1%}")
 
 
 if __name__ == "__main__":

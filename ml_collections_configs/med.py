@@ -8,5 +8,4 @@ from ml_collections_configs import base
 def get_config() -> ConfigDict:
     config = base.get_config()
     config.probe.patience = 0  # the paper's V-probes take all their steps
-    config.probe.balance = ()
     return config

@@ -119,16 +119,25 @@ def heights_figure(lines: list[Line]) -> Figure:
     return figure
 
 
-def layers_figure(lines: list[Line], shape: str) -> Figure:
-    """A plot for each seed."""
-    seeds = grouped(where(lines, shape=shape, **PROBED), "seed")
-    depth, label, _ = SHAPES[shape]
-    figure, plots = grid_of_plots(len(seeds), 3, (3.1, 3.0), (1.8, 0.2), sharey=True)
-    for axes, ((seed,), own) in zip(plots, seeds.items(), strict=True):
+def with_rule(lines: list[Line], shipped: list[Line]) -> list[Line]:
+    """The rule depends on the samples alone, which are the same for every model."""
+    keys = ("metric", "set", "parameters", "distance")
+    rules = {which: own[0].get("rule") for which, own in grouped(shipped, *keys).items()}
+    return [
+        x | {"rule": rules.get(which)} for which, own in grouped(lines, *keys).items() for x in own
+    ]
+
+
+def layers_figure(lines: list[Line]) -> Figure:
+    """A plot for each model."""
+    models = grouped(where(lines, **PROBED), "shape", "seed")
+    figure, plots = grid_of_plots(len(models), 3, (3.1, 3.0), (1.8, 0.2), sharey=True)
+    for axes, ((shape, seed), own) in zip(plots, models.items(), strict=True):
+        depth, label, _ = SHAPES[shape]
         axes.set_title(f"{label}, seed {seed}", size=10)
-        layers_of_one_model(axes, balanced(own), depth)
+        layers_of_one_model(axes, shown := balanced(own), depth)
     legend_beside(plots[:3][-1])
-    as_accuracy(plots, "needed or not, balanced")
+    as_accuracy(plots, f"needed against {shown[0]['negatives']},\nbalanced accuracy")
     return figure
 
 
@@ -159,8 +168,10 @@ def main() -> None:
     whole = where(read("cpu"), metric="accuracy", split="test")
     print_across("Whole solutions", whole, ("shape",), "set", mean_with_interval)
     save_figure(heights_figure(planning), docs / "figures/results-heights.png")
-    for (shape,) in grouped(planning, "shape"):
-        save_figure(layers_figure(planning, shape), docs / f"figures/results-{shape}.png")
+    print_probes(shipped := read("shipped"))
+    save_figure(layers_figure(shipped), docs / "figures/results-hard-negatives.png")
+    for (shape,), own in grouped(with_rule(planning, shipped), "shape").items():
+        save_figure(layers_figure(own), docs / f"figures/results-{shape}.png")
 
 
 if __name__ == "__main__":

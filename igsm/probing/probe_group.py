@@ -64,8 +64,8 @@ class Scores:
         for batch in streams.batches(group.evaluated, samples):
             each_model = [read(batch) for read in group.readers]
             for (row, column), tally in self._tallies.items():
-                weights = group.class_weights[column]
-                guesses = (Guesses.of(logits[row, :, :, column], weights) for logits in each_model)
+                classes = group.rarities[column], group.probes[column].balanced
+                guesses = (Guesses.of(logits[row, :, :, column], *classes) for logits in each_model)
                 tally.add(batch.labels[..., column], batch.valid, *guesses)
         for (_, column), tally in self._tallies.items():
             if group.probes[column].rule:
@@ -96,8 +96,8 @@ class ProbeGroup:
         self.settings |= streams.rules_hash(evaluated.config, probes)
 
     @functools.cached_property
-    def class_weights(self) -> np.ndarray:
-        return streams.class_weights(self.evaluated.config, self.probes)
+    def rarities(self) -> list[np.ndarray]:
+        return [streams.class_rarity(self.evaluated.config, probe) for probe in self.probes]
 
     @functools.cached_property
     def readers(self) -> list[Reader]:
@@ -123,7 +123,8 @@ class ProbeGroup:
 
     def _jobs(self) -> list[vprobe_fitting.Job]:
         """Each layer of each model has its own head and embedding update."""
-        (probe,), (weights,) = self.probes, self.class_weights
+        (probe,) = self.probes
+        (weights,) = streams.class_weights(self.evaluated.config, [probe])
         return [
             vprobe_fitting.Job(
                 probe, layer, kind == "trained", self._store(model=kind, layer=layer), weights

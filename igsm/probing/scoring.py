@@ -17,12 +17,14 @@ Reader = Callable[[Samples], np.ndarray]
 class Guesses(NamedTuple):
     """One model's, each [problems, samples]."""
 
-    usual: np.ndarray  # for classes as common as they were in fitting
-    balanced: np.ndarray  # as the probe was fitted, which may be for equally common ones
+    usual: np.ndarray  # the best for classes as common as they are in training problems
+    balanced: np.ndarray  # the best for equally common classes
 
     @staticmethod
-    def of(logits: np.ndarray, class_weights: np.ndarray | float = 1.0) -> "Guesses":
-        return Guesses((logits - np.log(class_weights)).argmax(-1), logits.argmax(-1))
+    def of(logits: np.ndarray, rarity: np.ndarray, fitted_balanced: bool) -> "Guesses":
+        logits, shift = logits[..., : len(rarity)], np.log(rarity)
+        usual = logits - shift if fitted_balanced else logits
+        return Guesses(usual.argmax(-1), (usual + shift).argmax(-1))
 
 
 class Tally:

@@ -161,14 +161,19 @@ def _first_fitting_labels(config: ConfigDict, probes: Sequence[Probe]) -> Labell
     return labelled_among(config, probes, chunk, Among())
 
 
+def class_rarity(config: ConfigDict, probe: Probe) -> np.ndarray:
+    """The weights that would make its classes equally common among the fitting samples."""
+    drawn = jax.device_get(_first_fitting_labels(config, [probe]))
+    counts = 1 + np.bincount(drawn.labels[drawn.valid][:, 0], minlength=probe.classes)
+    return counts.mean() / counts
+
+
 def class_weights(config: ConfigDict, probes: Sequence[Probe]) -> np.ndarray:
     """[probes, classes]: of each sample's loss. They are 1 unless the probe is `balanced`."""
     weights = np.ones((len(probes), max(probe.classes for probe in probes)), np.float32)
-    for at, probe in enumerate(probes):
+    for row, probe in zip(weights, probes, strict=True):
         if probe.balanced:
-            drawn = jax.device_get(_first_fitting_labels(config, [probe]))
-            counts = 1 + np.bincount(drawn.labels[drawn.valid][:, 0], minlength=probe.classes)
-            weights[at, : probe.classes] = counts.mean() / counts
+            row[: probe.classes] = class_rarity(config, probe)
     return weights
 
 

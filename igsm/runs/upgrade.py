@@ -85,10 +85,7 @@ _BEFORE: dict[str, Any] = {
 _FIELDS_BEFORE = {"min_op": 1, "op_weights": (), "answer_only": False, "lexicon": ""}
 _FIELDS_BEFORE |= {"min_ip": 0, "back_token": False}
 # Entry N has the defaults that changed after version N of the defaults, with their old values.
-_OLD_DEFAULTS: list[dict[str, Any]] = [
-    {"probe.patience": 0, "train.eval_every": 0},
-    {"probe.balance": ()},
-]
+_OLD_DEFAULTS: list[dict[str, Any]] = [{"probe.patience": 0, "train.eval_every": 0}]
 DEFAULTS_VERSION = 1 + len(_OLD_DEFAULTS)
 
 

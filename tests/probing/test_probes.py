@@ -150,12 +150,18 @@ def test_intervals_cover_though_a_problems_samples_agree():
     assert covered / 400 == pytest.approx(0.95, abs=0.03)
 
 
-def test_balanced_accuracy_and_the_rule_match_a_count_by_hand():
+@pytest.mark.parametrize("fitted_balanced", [False, True])
+def test_balanced_accuracy_and_the_rule_match_a_count_by_hand(fitted_balanced):
     labels, valid = np.array([[0, 0, 0, 0, 1, 1, 1]]), np.arange(7)[None] < 6
-    odds = np.array([[0.1, 0.5, 2, 3, 2, 9, 9]])  # of a probe that weighed class 1 four times
+    odds = np.array([[0.1, 0.5, 2, 3, 2, 9, 9]]) / (1 if fitted_balanced else 4)
     logits = np.stack([np.zeros_like(odds), np.log(odds)], -1)
     tally, never = Tally(2), np.zeros_like(labels)
-    tally.add(labels, valid, Guesses.of(logits, np.array([1.0, 4.0])), Guesses(never, never))
+    tally.add(
+        labels,
+        valid,
+        Guesses.of(logits, np.array([1.0, 4.0]), fitted_balanced),
+        Guesses(never, never),
+    )
     tally.add_rule(labels, valid, np.array([[1, 0, 0, 0, 1, 1, 0]]))
     expected = {"value": 5 / 6, "positive": 0.5, "negative": 1, "balanced": 0.75, "rule": 5 / 6}
     expected |= {"untrained": 4 / 6, "untrained_balanced": 0.5, "rule_balanced": 0.875}

@@ -68,12 +68,10 @@ def test_an_interrupt_and_a_second_call_give_every_line_once(unbroken, tmp_path,
 
 def test_a_run_keeps_the_defaults_that_it_began_with_until_one_is_overridden(workdir):
     stored = json.loads((workdir / "config.json").read_text())
-    stored["versions"]["defaults"], stored["probe"]["balance"] = 2, []
+    del stored["versions"]["defaults"]
+    stored["train"]["eval_every"] = 0
     (workdir / "config.json").write_text(json.dumps(stored))
     path = igsm.Run.open(workdir).path
-    for overrides, expected in (
-        ({}, ()),
-        ({"probe.balance": "dep,nece_next"}, ("dep", "nece_next")),
-    ):
+    for overrides, expected in (({}, 0), ({"train.eval_every": 1_000}, 1_000)):
         resumed = with_stored_settings(igsm.Run(path, igsm.load_config("smoke", overrides)))
-        assert tuple(resumed.config.probe.balance) == expected
+        assert resumed.config.train.eval_every == expected

@@ -164,7 +164,7 @@ def default_config() -> ConfigDict:
                 "patch_pairs": 200,  # at each distance
                 "search_problems": 200_000,  # where the search for rare samples ends
                 "patience": 4_000,  # end a V-probe after so many steps with no gain; 0 is never
-                "balance": ("dep", "nece_next"),  # these are fitted with their classes alike
+                "balance": (),  # the probes that are fitted with their classes weighted alike
                 "head_problems": 20_000,  # that the "needed-set" heads are fitted on
             },
         }
