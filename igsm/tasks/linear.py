@@ -51,7 +51,7 @@ def _plot(lines: Sequence[Line], _: ConfigDict) -> Figure:
     """One panel a probe, on the first set."""
     lines = where(lines, set=lines[0]["set"], split=lines[0]["split"], parameters="all")
     names = list(dict.fromkeys(column(lines, "metric")))
-    figure, plots = grid_of_plots(len(names), inches=(3.6, 3), margin=(1, 0.4))
+    figure, plots = grid_of_plots(len(names), inches=(3.6, 3), margin=(1, 0.9))
     for axes, name in zip(plots, names, strict=True):
         curve = where(lines, metric=name)
         band(axes, curve, "layer", label="trained model")
@@ -61,7 +61,7 @@ def _plot(lines: Sequence[Line], _: ConfigDict) -> Figure:
             axes.axhline(curve[0]["rule"], color="C3", linestyle="-.", label="rule, no model")
         axes.set_title(name, parse_math=False)
         axes.set(xlabel="layer", ylabel="accuracy")
-    figure.axes[0].legend()
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.suptitle(f"Linear probes on {lines[0]['set']}, {lines[0]['split']} buckets")
     return figure
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet
@@ -125,4 +125,5 @@ def band(axes: Axes, lines: Sequence[Line], along: str, **style: Any) -> None:
     low, high = zip(*column(lines, "interval"), strict=True)
     axes.fill_between(places, low, high, color=curve.get_color(), alpha=0.15, linewidth=0)
     whole_numbers_across(axes)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
