@@ -13,7 +13,7 @@ from igsm.errors import UserError
 from igsm.evaluation.sets import plain_set
 from igsm.evaluation.solving import Solver
 from igsm.evaluator import evaluate
-from igsm.probing import Probe, linear, vprobe
+from igsm.probing import Probe, linear, streams, vprobe
 from igsm.probing.features import features
 from igsm.probing.probe_group import ProbeGroup, Scores
 from igsm.probing.queries import Among
@@ -120,7 +120,9 @@ def test_mistakes_are_probed_where_the_model_made_them(workdir, monkeypatch):
     def solve(self, records, prompts):
         return [self._grade(record, *reply(record)) for record in records]
 
-    def add(self, samples, real=Scores.add):
+    def add(self, chunk, drawn, real=Scores.add):
+        group = self._group
+        samples = streams.samples_of(group.evaluated.config, group.probes[0], chunk, drawn)
         texts = seen.setdefault(self._group.probes[0].name, [])
         texts.append(set())
         for row, number in np.argwhere(samples.valid):
@@ -128,7 +130,7 @@ def test_mistakes_are_probed_where_the_model_made_them(workdir, monkeypatch):
             texts[-1].add(
                 WORDS.decode(np.r_[samples.tokens[row, :cut], samples.tokens[row, end - 3 : end]])
             )
-        real(self, samples)
+        real(self, chunk, drawn)
 
     monkeypatch.setattr(Solver, "solve", solve)
     monkeypatch.setattr(Scores, "add", add)
