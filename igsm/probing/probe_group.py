@@ -93,7 +93,6 @@ class ProbeGroup:
         self._training = METHODS[method](evaluated.config)
         self._training |= {"method": method, **streams.identity(evaluated.config, probes)}
         self.settings = self._training | {"search": evaluated.config.probe.search_problems}
-        self.settings |= streams.rules_hash(evaluated.config, probes)
 
     @functools.cached_property
     def rarities(self) -> list[np.ndarray]:

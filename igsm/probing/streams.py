@@ -177,23 +177,13 @@ def class_weights(config: ConfigDict, probes: Sequence[Probe]) -> np.ndarray:
     return weights
 
 
-def rules_hash(config: ConfigDict, probes: Sequence[Probe]) -> dict[str, str]:
-    """As `identity`, for the rules, which change a result line but no fitting."""
-    if not any(probe.rule for probe in probes):
-        return {}
-    return {"rules": _hash(_first_fitting_labels(config, probes).by_rule)}
-
-
-def _hash(answers: Any) -> str:
-    return hashlib.sha256(np.asarray(answers)[:256].astype("<i4").tobytes()).hexdigest()
-
-
 def identity(config: ConfigDict, probes: Sequence[Probe]) -> dict[str, object]:
     """Tells probes apart by what they do, so that an edited label function is trained anew."""
+    labels = np.asarray(_first_fitting_labels(config, probes).labels)[:256].astype("<i4")
     balanced = [probe.name for probe in probes if probe.balanced]
     return ({"balanced": balanced} if balanced else {}) | {
         "probes": [[probe.name, probe.place, probe.pair, probe.classes] for probe in probes],
-        "labels": _hash(_first_fitting_labels(config, probes).labels),
+        "labels": hashlib.sha256(labels.tobytes()).hexdigest(),
         "samples_per_problem": config.probe.samples_per_problem,
         "markers": config.probe.markers,
         "seed": config.eval.seed,

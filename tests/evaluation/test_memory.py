@@ -156,7 +156,7 @@ def test_a_v_probe_splits_further_than_planned_and_learns_the_same(
     def fitted(**settings):
         evaluated = evaluated_model(workdir, devices=1, probe__batch_size=120, **settings)
         job = vprobe_fitting.Job(
-            NECE, 2, True, evaluated.probe_file(settings | {"method": "v-probe"})
+            NECE, 2, True, evaluated.probe_file(settings | {"method": "v-probe"}), np.ones(2, "f")
         )
         return vprobe_fitting.fit(evaluated, [job])[0].learner.weights
 

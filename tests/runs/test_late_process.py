@@ -30,13 +30,18 @@ with processes.started(processes.Cluster(False, f"127.0.0.1:{port}", 2, int(inde
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("work", ["gather", "save"])
-def test_the_early_process_waits(tmp_path, work):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        command = [sys.executable, "-c", LATE, work, str(probe.getsockname()[1])]
+def test_the_early_process_waits_to_gather_and_to_save(tmp_path):
+    with socket.socket() as first, socket.socket() as second:
+        ports = {"gather": first, "save": second}
+        for probe in ports.values():
+            probe.bind(("127.0.0.1", 0))
+        pairs = [[work, str(probe.getsockname()[1])] for work, probe in ports.items()]
     with contextlib.ExitStack() as stack:
-        processes = [subprocess.Popen([*command, index, tmp_path]) for index in "01"]
+        processes = [
+            subprocess.Popen([sys.executable, "-c", LATE, work, port, index, tmp_path / work])
+            for work, port in pairs
+            for index in "01"
+        ]
         for process in processes:
             stack.callback(process.kill)
-        assert [process.wait(timeout=300) for process in processes] == [0, 0]
+        assert [process.wait(timeout=300) for process in processes] == [0] * 4

@@ -91,6 +91,9 @@ CHOICES = {
     "probe.test_samples": (1,),
     "probe.layer_method": ("linear", "needed-set"),
     "probe.max_distance": (1,),
+    "probe.balance": (("nece", "value"),),
+    "train.schedule": ("wsd",),
+    "data.min_ip": (2,),
 }
 OTHER_TASKS = [name for name in BUILT_IN if name not in evaluator.DEFAULT_TASKS]
 FIRST = int(os.environ.get("IGSM_TEST_FIRST_CONFIG", 0))

@@ -143,7 +143,7 @@ def test_each_token_is_told_its_part_and_the_example_shuffles_whole_steps(one_de
 
 @pytest.mark.slow
 def test_a_plan_with_retries_has_its_parts_and_its_valid_steps(one_device):
-    rows, batch = first_batch(one_device, "planning", {"data.retry_rate": 0.3})
+    rows, batch = first_batch(one_device, "smoke", {"data.tokens": "plan", "data.retry_rate": 0.3})
     tokens, roles, back = np.asarray(rows.tokens), np.asarray(rows.roles), batch.vocabulary.size - 1
     valid, step = np.asarray(valid_steps(rows.places_earlier)) > 0, np.asarray(batch.step)
     is_retry = (roles == Role.MISTAKE) | (tokens == back)
