@@ -5,10 +5,9 @@ import numbers
 from collections.abc import Iterable, Sequence
 
 from igsm.errors import UserError
-from igsm.runs.cells import CELL, source_cell, source_path
+from igsm.runs.cells import CELL, source_cell
 from igsm.runs.config import flatten, with_overrides
 from igsm.runs.config.settings import decay_start, last_step
-from igsm.runs.run import Run
 from igsm.sweep.grid import Axis, Cell, blaming
 from igsm.training.continue_from import require_continuable
 from igsm.training.init_from import require_same_model
@@ -73,16 +72,3 @@ def require_sources(cells: Sequence[Cell]) -> None:
                     require_continuable(source, cell.config)
                 else:
                     require_same_model(source, cell.config)
-
-
-def require_same_source(run: Run) -> None:
-    """Raises UserError for a stored cell whose first weights are not its source's as it is now."""
-    if not (run.config.train.init_from.startswith(CELL) and run.origin.checkpoint):
-        return
-    path = source_path(run.config.train.init_from, run.path)
-    is_there = (path / "config.json").exists()
-    if not (is_there and Run.open(path).owns(run.origin.step, run.origin.checkpoint)):
-        raise UserError(
-            f"it began from weights that the cell {path.name} no longer has; restore that cell, "
-            f"or remove {run.path} too"
-        )

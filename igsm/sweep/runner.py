@@ -16,13 +16,13 @@ from etils import epath
 from igsm.errors import UserError
 from igsm.runs import cells, checkpoints, files
 from igsm.runs.cells import State
-from igsm.runs.config import describe, differences, is_unset, with_old_defaults
+from igsm.runs.config import is_unset, with_old_defaults
 from igsm.runs.config.pinned_code import pinned_everywhere
 from igsm.runs.lease import Lease, is_held
 from igsm.runs.mesh.processes import Cluster, exchange, is_main_process, on_main, together
 from igsm.runs.run import Run
-from igsm.sweep import peers
-from igsm.sweep.chains import require_same_source, require_sources, sources_of
+from igsm.sweep import peers, stored_cells
+from igsm.sweep.chains import require_sources, sources_of
 from igsm.sweep.grid import Cell, Sweep, blaming, select, validate
 from igsm.sweep.launcher import Launcher, Stop
 from igsm.sweep.slots import Slot, check_slots
@@ -80,7 +80,7 @@ def run_sweep(
     launchers = [Launcher(slot, len(slots), cluster, stop) for slot in slots]
     with peers.joined(cluster), signals.handled(stop.request):
         path = files.resolve(workdir)
-        old = on_main(lambda: _old_defaults(sweep, path))
+        old = on_main(lambda: stored_cells.old_defaults(sweep, path))
         if kept := [key for key in old if any(is_unset(x.config, key) for x in sweep.cells)]:
             logger.warning("Going on with this sweep's earlier defaults of %s", ", ".join(kept))
         sweep = dataclasses.replace(sweep, cells=[_settled(cell, old) for cell in sweep.cells])
@@ -90,15 +90,6 @@ def run_sweep(
         finally:
             for launcher in launchers:
                 launcher.close(gently=False)  # only an error leaves a worker until here
-
-
-def _old_defaults(sweep: Sweep, path: epath.Path) -> dict[str, Any]:
-    """Those that its stored cells have. New cells take them too, to stay comparable."""
-    old: dict[str, Any] = {}
-    for cell in sweep.cells:
-        with contextlib.suppress(UserError):  # it has not begun, or its stages will name the damage
-            old |= Run.open(path / cell.name).old_defaults()
-    return old
 
 
 def _settled(cell: Cell, old_defaults: Mapping[str, Any]) -> Cell:
@@ -133,7 +124,7 @@ class _Runner:
         wanted = json.dumps([self._goals, list(self._states), str(self._path)])
         if len(set(exchange(wanted))) > 1:
             raise UserError("the processes have different sweeps; give all of them the same flags")
-        on_main(self._check_directory)
+        on_main(lambda: stored_cells.require_alike(self._with_sources(self._chosen), self._path))
         self._states |= dict.fromkeys(on_main(self._finished), State.FINISHED)
         todo = [cell for cell in self._chosen if self._states[cell.name] != State.FINISHED]
         logger.info("%d of %d cell(s) to run in %s", len(todo), len(self._chosen), self._path)
@@ -149,20 +140,6 @@ class _Runner:
     def _with_sources(self, chosen: Sequence[Cell]) -> list[Cell]:
         every = (each for cell in chosen for each in (cell, *self._sources[cell.name]))
         return list({cell.name: cell for cell in every}.values())
-
-    def _check_directory(self) -> None:
-        if self._path.is_file() or (self._path / "config.json").exists():
-            raise UserError(f"{self._path} is a file or a single run; use another --workdir")
-        for name, config in self._with_sources(self._chosen):
-            if (self._path / name / "config.json").exists():
-                with blaming(name):
-                    run = Run.open(self._path / name)
-                    require_same_source(run)
-                if changes := differences(run.config, config):
-                    raise UserError(
-                        f"{self._path / name} holds a run whose {describe(changes)}; "
-                        "restore those values, remove that cell, or use another --workdir"
-                    )
 
     def _is_finished(self, name: str) -> bool:
         path = self._path / name

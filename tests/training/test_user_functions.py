@@ -105,8 +105,8 @@ def test_an_id_outside_the_vocabulary_ends_the_run(tmp_path, one_device):
         )
 
 
-def first_batch(mesh, preset, overrides):
-    config = load_config(preset, overrides)
+def first_batch(mesh, overrides):
+    config = load_config("smoke", overrides)
     rows = Batches(config, mesh)[0]
     return rows, Batch.of(rows, problem_set(config).world)
 
@@ -119,7 +119,7 @@ def texts(batch, row, chosen):
 
 
 def test_each_token_is_told_its_part_and_the_example_shuffles_whole_steps(one_device):
-    _, batch = first_batch(one_device, "smoke", {})
+    _, batch = first_batch(one_device, {})
     exec(example_files()["my_training.py"], example := {})
     shuffled, moved = example["shuffle_steps"](jax.random.key(0), batch), 0
     patterns = {
@@ -143,7 +143,8 @@ def test_each_token_is_told_its_part_and_the_example_shuffles_whole_steps(one_de
 
 @pytest.mark.slow
 def test_a_plan_with_retries_has_its_parts_and_its_valid_steps(one_device):
-    rows, batch = first_batch(one_device, "smoke", {"data.tokens": "plan", "data.retry_rate": 0.3})
+    keys = {"data.tokens": "plan", "data.retry_rate": 0.3, "data.max_op": 6, "data.max_ip": 6}
+    rows, batch = first_batch(one_device, keys | {"data.uniform_op": True})
     tokens, roles, back = np.asarray(rows.tokens), np.asarray(rows.roles), batch.vocabulary.size - 1
     valid, step = np.asarray(valid_steps(rows.places_earlier)) > 0, np.asarray(batch.step)
     is_retry = (roles == Role.MISTAKE) | (tokens == back)
