@@ -9,7 +9,7 @@ from igsm.errors import UserError
 from igsm.evaluation.sets import validate_eval
 from igsm.runs import files
 from igsm.runs.checkpoints import Saver
-from igsm.runs.config import describe, with_overrides
+from igsm.runs.config import changed_values, describe, with_overrides
 from igsm.runs.config.keys import default_config
 from igsm.runs.config.pinned_code import code_keys, pinned_everywhere
 from igsm.runs.config.settings import model_config
@@ -67,7 +67,7 @@ def write_run(model: Transformer, config: ConfigDict, path: epath.Path, step: in
 def _as_configured(model: Transformer, config: ConfigDict) -> Transformer:
     """In float32. The run will be loaded as the config's model, so it must be that one."""
     found, wanted = model.config.architecture(), model_config(config).architecture()
-    if changes := {key: (found[key], wanted[key]) for key in wanted if found[key] != wanted[key]}:
+    if changes := changed_values(found, wanted):
         raise UserError(f"the model's {describe(changes)} as in the config")
     given, expected = (
         {leaf_name(path): jnp.shape(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}

@@ -32,9 +32,15 @@ def check_probe_keys(config: ConfigDict) -> None:
     if problems_per_batch(config) > CHUNK:
         raise UserError(f"probe.batch_size must be at most {CHUNK} times samples_per_problem")
     check_splits(config)
-    known = paper_probes(config.data.modulus)
-    for name in set(config.probe.balance) - known.keys():
-        raise UserError(f"no probe {name!r} in probe.balance; choose from {', '.join(known)}")
+    probes_named_in(config, "probe.balance")
+
+
+def probes_named_in(config: ConfigDict, key: str) -> list[Probe]:
+    known = probes_of(config)
+    for name in config[key]:
+        if name not in known:
+            raise UserError(f"no probe {name!r} in {key}; choose from {', '.join(known)}")
+    return [known[name] for name in dict.fromkeys(config[key])]
 
 
 def probes_of(config: ConfigDict) -> dict[str, Probe]:

@@ -14,7 +14,8 @@ from igsm.report.drawing import accuracy_label, means_and_seeds, shared_legend
 from igsm.report.elements import Element, Gallery, Section
 from igsm.report.figures import mean_and_spread
 from igsm.report.groups import Score
-from igsm.report.paired import Comparison, Difference, Outcomes, Pairing, difference_of
+from igsm.report.models import Outcomes
+from igsm.report.paired import Comparison, Difference, Pairing, difference_of
 from igsm.report.sections import differences_table
 from igsm.report.tidy import Row, difference_values
 from igsm.runs.results import SIZES

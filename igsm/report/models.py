@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
@@ -14,12 +16,16 @@ from igsm.runs import upgrade
 from igsm.runs.cells import read_json, results_of_run
 from igsm.runs.config.settings import model_config
 from igsm.runs.measurements import newest, not_recomputed_since, settings_path, tasks_in
-from igsm.runs.results import Line
+from igsm.runs.results import SIZES, Line
 from igsm.runs.run import Run
 from igsm.tasks import BUILT_IN
 
 CURVES = ("loss", "solution_loss", "accuracy")
 SHAPE_KEYS = ("model.layers", "model.heads", "model.head_dim", "model.mlp_dim")
+
+# A run's stored verdicts on one set, by column. "problems" is a hash of their text.
+Outcomes = dict[str, Any]
+_COLUMNS = ("correct", "mistake", *SIZES)
 
 # Two of a task's measurements with the same values of these are of the same thing.
 _QUANTITY_KEYS = ("metric", "set", "split", "decoder", "method", "parameters", "solutions")
@@ -71,6 +77,7 @@ class Model:
     curves: dict[str, dict[int, float]]  # each of CURVES that was logged, by step
     lines: list[Line]  # with `task`, and in `made_with` what the `settings` hash stands for
     other_accuracies: list[Line]  # of the same code, with other settings, which other runs may have
+    _outcomes: dict[int, Outcomes | None] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def tasks(self) -> list[str]:
@@ -100,6 +107,26 @@ class Model:
         if path.exists():
             with path.open() as file:
                 yield from map(upgrade.stored_output, map(json.loads, file))
+
+    def outcomes(self, line: Line) -> Outcomes | None:
+        """Read once, for all parts of a report. None unless they give the line's accuracy."""
+        if id(line) not in self._outcomes:
+            self._outcomes[id(line)] = self._read_outcomes(line)
+        return self._outcomes[id(line)]
+
+    def _read_outcomes(self, line: Line) -> Outcomes | None:
+        text, rows = hashlib.sha256(), []
+        try:
+            for record in self.outputs(line):
+                rows.append({key: record[key] for key in _COLUMNS})
+                text.update(f"{record['problem']}\n{record['question']}\n".encode())
+        except (UserError, ValueError, KeyError):
+            return None
+        right = sum(row["correct"] for row in rows)
+        if len(rows) != line["n"] or right != round(line["value"] * line["n"]):
+            return None
+        columns = {key: np.array([row[key] for row in rows]) for key in _COLUMNS}
+        return {"problems": text.hexdigest(), **columns}
 
 
 def read_model(path: epath.Path, known_settings: dict[str, dict[str, Any]]) -> Model:

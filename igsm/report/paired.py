@@ -1,6 +1,5 @@
 """Computes paired differences in accuracy between two models, with confidence intervals."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,16 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from igsm.errors import UserError
 from igsm.evaluation.intervals import Z, with_seeds
 from igsm.report.groups import Group, Score, SplitScores
-from igsm.runs.results import SIZES
+from igsm.report.models import Outcomes
 from igsm.tasks.heights import TALL, WHEN_TALL
 
 Interval = tuple[float, float]
-# A run's stored verdicts on one set, by column. "problems" is a hash of their text.
-Outcomes = dict[str, Any]
-_COLUMNS = ("correct", "mistake", *SIZES)
 DEEPER, WIDER, HEAD_TO_HEAD = "deeper, same size", "wider, same depth", "deep against wide"
 
 
@@ -107,11 +102,10 @@ def difference_of(pair: Comparison, name: str, first: np.ndarray, second: np.nda
 
 
 class Pairing:
-    """Pairs accuracies problem by problem, from their stored verdicts, each read once."""
+    """Pairs accuracies problem by problem, from their stored verdicts."""
 
     def __init__(self) -> None:
         self.notes: list[str] = []  # what could not be paired
-        self._read: dict[int, Outcomes | None] = {}
 
     def difference(
         self,
@@ -142,9 +136,13 @@ class Pairing:
         return found
 
     def read(self, score: Score) -> Outcomes | None:
-        if id(score.line) not in self._read:
-            self._read[id(score.line)] = _read_outcomes(score, self.notes)
-        return self._read[id(score.line)]
+        model, line = score
+        if (found := model.outcomes(line)) is None:
+            self.notes.append(
+                f"{model.name} is left out of the differences on {line['set']}: its "
+                f"{line['outputs']} is missing, or does not give its stored accuracy."
+            )
+        return found
 
 
 def differences(on_split: SplitScores, pairing: Pairing) -> Iterator[Difference]:
@@ -159,23 +157,3 @@ def differences(on_split: SplitScores, pairing: Pairing) -> Iterator[Difference]
             for height in (0, TALL)[: 1 + has_tall]:
                 if found := pairing.difference(pair, name, first, second, height):
                     yield found
-
-
-def _read_outcomes(score: Score, notes: list[str]) -> Outcomes | None:
-    model, line = score
-    text, rows = hashlib.sha256(), []
-    try:
-        for record in model.outputs(line):
-            rows.append({key: record[key] for key in _COLUMNS})
-            text.update(f"{record['problem']}\n{record['question']}\n".encode())
-    except (UserError, ValueError, KeyError):
-        rows = []
-    correct = [row["correct"] for row in rows]
-    if len(correct) != line["n"] or sum(correct) != round(line["value"] * line["n"]):
-        notes.append(
-            f"{model.name} is left out of the differences on {line['set']}: its {line['outputs']} "
-            "is missing, or does not give its stored accuracy."
-        )
-        return None
-    columns = {key: np.array([row[key] for row in rows]) for key in _COLUMNS}
-    return {"problems": text.hexdigest(), **columns}

@@ -16,7 +16,7 @@ from igsm.evaluation.sets import table_of_sets
 from igsm.figures.axes import whole_numbers_across
 from igsm.figures.tables import Columns, Table, grouped, interval_text, percent
 from igsm.probing.definitions import Probe
-from igsm.probing.probe_group import ProbeGroup, check_probe_keys, probes_of
+from igsm.probing.probe_group import ProbeGroup, check_probe_keys, probes_named_in
 from igsm.probing.queries import Among
 from igsm.runs.config.settings import depth_of
 from igsm.runs.results import Line, where
@@ -25,11 +25,7 @@ from igsm.tasks.task import Measurement
 
 
 def named_probes(config: ConfigDict) -> list[Probe]:
-    known = probes_of(config)
-    for name in config.probe.names:
-        if name not in known:
-            raise UserError(f"no probe {name!r} in probe.names; choose from {', '.join(known)}")
-    return [known[name] for name in dict.fromkeys(config.probe.names)]
+    return probes_named_in(config, "probe.names")
 
 
 def chosen_probes(evaluated: EvaluatedModel) -> Sequence[Probe]:

@@ -11,7 +11,7 @@ from igsm.data.text.vocabulary import lexicon_of
 from igsm.errors import UserError
 from igsm.runs import files
 from igsm.runs.cells import CELL
-from igsm.runs.config import describe, differences, fingerprint
+from igsm.runs.config import changed_values, describe, differences, fingerprint
 from igsm.runs.config.allowed import ROW_LIMIT
 from igsm.runs.config.settings import model_config, problem_set
 from igsm.runs.lease import locked
@@ -37,7 +37,7 @@ def find_source(config: ConfigDict, where: str = "") -> tuple[Run, int | None]:
 
 def require_same_model(source: ConfigDict, config: ConfigDict) -> None:
     found, wanted = _meaning_of_weights(source), _meaning_of_weights(config)
-    if changes := {key: (found[key], wanted[key]) for key in wanted if found[key] != wanted[key]}:
+    if changes := changed_values(found, wanted):
         raise UserError(f"train.init_from names another model, whose {describe(changes)}")
 
 

@@ -184,6 +184,7 @@ class _Loop:
         self._run, self._mesh, self._lease, self._monitor = run, mesh, lease, monitor
         self._train, self._on_log = run.config.train, on_log
         self._state, self._saved, self._step = state, saved, step
+        self._decay_start = decay_start(run.config)
         self._began = self._saved_at = began
         self._signal = _Request.NONE  # what this process has received
         self._request = _Request.NONE  # what all processes know that one of them has asked for
@@ -241,7 +242,7 @@ class _Loop:
                     self._read(self._step - 1, unread)
             unread = metrics
             every = self._train.checkpoint_every, self._train.keep_every
-            saving = self._step in (last, decay_start(self._run.config))
+            saving = self._step in (last, self._decay_start)
             saving |= any(self._is_multiple(n) for n in every)
             monitoring = self._monitor is not None and self._is_multiple(self._train.eval_every)
             if saving or monitoring or self._request:

@@ -127,12 +127,13 @@ def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
 
 def differences(old: ConfigDict, new: ConfigDict) -> dict[str, tuple[Any, Any]]:
     """The keys that define a run and differ, each with its old and its new value."""
-    before, after = flatten(old), flatten(new)
-    return {
-        key: (before.get(key), after.get(key))
-        for key in sorted(before.keys() | after.keys())
-        if defines_run(key) and before.get(key) != after.get(key)
-    }
+    changes = changed_values(flatten(old), flatten(new))
+    return {key: changes[key] for key in sorted(changes) if defines_run(key)}
+
+
+def changed_values(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    keys = (key for key in {**new, **old} if old.get(key) != new.get(key))
+    return {key: (old.get(key), new.get(key)) for key in keys}
 
 
 def fingerprint(settings: Mapping[str, Any]) -> str:
