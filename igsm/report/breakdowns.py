@@ -11,19 +11,24 @@ from igsm.errors import UserError
 from igsm.figures.axes import as_accuracy, grid_of_plots
 from igsm.figures.tables import Table
 from igsm.report.drawing import accuracy_label, means_and_seeds, shared_legend
-from igsm.report.elements import Element, Gallery, Section
+from igsm.report.elements import Element, Parts, Section
 from igsm.report.figures import mean_and_spread
 from igsm.report.groups import Score
 from igsm.report.models import Outcomes
 from igsm.report.paired import Comparison, Difference, Pairing, difference_of
 from igsm.report.sections import differences_table
-from igsm.report.tidy import Row, difference_values
+from igsm.report.tidy import difference_values
 from igsm.runs.results import SIZES
 from igsm.tasks.accuracy import ANSWERS
 from igsm.tasks.heights import FEWEST_PROBLEMS
 
 KEYS = (*SIZES, "mistake")
 _MOST_BINS = 8
+CAPTION = (
+    f"Points are means over seeds, on {FEWEST_PROBLEMS} problems or more. Bars run from the worst "
+    "seed to the best."
+)
+_AXIS_LABELS = {"distractors": "distractors: stated parameters that are not needed"}
 
 
 class Sides(NamedTuple):
@@ -66,15 +71,23 @@ def _parts(key: str, sides: Mapping[Any, list[Outcomes]]) -> dict[str, dict[Any,
     }
 
 
-def section(
-    key: str, sides: Sides, pairing: Pairing, gallery: Gallery, stem: str, rows: list[Row]
-) -> Section | None:
-    """It adds its figures to `rows`."""
+def _by_set(key: str, sides: Sides, pairing: Pairing) -> dict[str, dict[str, dict]]:
     by_set = {}
     for name in sides.sets:
         scores = {side: sides.scores(side, name, "accuracy") for side in sides.styles}
         if outcomes := pairing.outcomes(name, scores):
             by_set[name] = _parts(key, outcomes)
+    return by_set
+
+
+def first_figure(key: str, sides: Sides, pairing: Pairing) -> Figure | None:
+    """On the first set alone. Mistakes have no figure, so distractors stand in for them."""
+    key, sides = key if key in SIZES else "distractors", sides._replace(sets=sides.sets[:1])
+    return _figure(key, _by_set(key, sides, pairing), sides)
+
+
+def section(key: str, sides: Sides, pairing: Pairing, parts: Parts, stem: str) -> Section | None:
+    by_set, (gallery, rows, _) = _by_set(key, sides, pairing), parts
     if not any(by_set.values()):
         return None
     what = "problems with that first mistake" if key == "mistake" else "strictly correct"
@@ -98,11 +111,7 @@ def section(
     title = f"{what.capitalize()}, %: mean ± standard deviation over seeds ({sides.decoder})"
     elements: list[Element | None] = [Table(title, header, means, labels=2)]
     if key != "mistake":
-        caption = (
-            f"Points are means over seeds, on {FEWEST_PROBLEMS} problems or more. Bars run from "
-            "the worst seed to the best."
-        )
-        elements.insert(0, gallery.add(_figure(key, by_set, sides), f"{stem} {key}", caption))
+        elements.insert(0, gallery.add(_figure(key, by_set, sides), f"{stem} {key}", CAPTION))
     if found:
         table = differences_table(
             "Paired differences", found, sides.decoder, "model", key == "mistake"
@@ -127,13 +136,13 @@ def _figure(
     }
     if not (large := {name: parts for name, parts in large.items() if len(parts) > 1}):
         return None
-    figure, plots = grid_of_plots(len(large), sharey=True)
+    figure, plots = grid_of_plots(len(large), margin=(2 + (len(large) == 1), 0.7), sharey=True)
     for axes, (name, parts) in zip(plots, large.items(), strict=True):
         for side, style in sides.styles.items():
             each = [part[side].mean(1).tolist() for part in parts.values() if side in part]
             means_and_seeds(axes, list(enumerate(each)), **style)
         axes.set_xticks(range(len(parts)), [label.replace(" to ", "-") for label in parts], size=8)
-        axes.set(title=name, xlabel=key)
+        axes.set(title=name, xlabel=_AXIS_LABELS.get(key, key) if len(plots) == 1 else key)
     as_accuracy(plots, accuracy_label(sides.decoder, sides.split))
     shared_legend(figure)
     return figure

@@ -1,6 +1,7 @@
 """Compares shapes at equal training tokens and at equal FLOPs, from runs of several lengths."""
 
 import bisect
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,14 +11,16 @@ from matplotlib.figure import Figure
 
 from igsm.figures.axes import as_accuracy, as_log_across, grid_of_plots
 from igsm.figures.tables import Table
+from igsm.report import answers
 from igsm.report.drawing import (
     accuracy_label,
     means_and_seeds,
+    shape_label,
     shape_style,
     shared_legend,
     size_text,
 )
-from igsm.report.elements import Element, Gallery, Section, Text
+from igsm.report.elements import Element, Parts, Section, Text
 from igsm.report.figures import mean_and_spread
 from igsm.report.groups import Group, Score, SplitScores, comparable, split_scores
 from igsm.report.models import Model, Shape
@@ -27,6 +30,7 @@ from igsm.report.tidy import Row, difference_values
 
 UNITS = ("tokens", "FLOPs")
 _SAME = 1.005  # budgets this close count as equal, since steps are whole
+_CAPTION = "Points are means over seeds, and bars run from the worst seed to the best."
 _METHOD = (
     "Only finished runs count, since a checkpoint before the decay is worse than a run of that "
     "length. Between two lengths, each seed's verdict on each problem is interpolated in the "
@@ -41,11 +45,17 @@ class Rung(NamedTuple):
     scores: list[Score]  # one a seed
 
 
+class AtBudget(NamedTuple):
+    set: str
+    budget: int
+    difference: Difference
+
+
 Ladders = dict[Shape, list[Rung]]  # the shortest first
 
 
-def sections(groups: Sequence[Group], gallery: Gallery, rows: list[Row]) -> Iterator[Section]:
-    """One for each family of runs that differ only in shape, seed and length. It adds to `rows`."""
+def sections(groups: Sequence[Group], parts: Parts) -> Iterator[Section]:
+    """One for each family of runs that differ only in shape, seed and length."""
     finished = [
         model
         for group in groups
@@ -58,14 +68,19 @@ def sections(groups: Sequence[Group], gallery: Gallery, rows: list[Row]) -> Iter
         own = [group for group in groups if set(group.models) & set(models)]
         family = Group(own[0].number, models, {}, 0, [], [])
         pairing, elements = Pairing(), list[Element | None]()
-        for on_split in split_scores(own[0]):
+        for rank, on_split in enumerate(split_scores(own[0])):
             names = [x for x in on_split.focus if on_split.scores(set=x, decoder=on_split.decoder)]
             ladders = {x: _ladders(family, own, on_split, x, pairing.notes) for x in names}
             ladders = {name: of_set for name, of_set in ladders.items() if of_set}
-            elements += _of_split(family, on_split, ladders, pairing, rows)
+            found = {unit: list(_differences(family, ladders, unit, pairing)) for unit in UNITS}
+            parts.rows.extend(_rows(family, on_split, found))
+            elements += _tables(family, on_split, ladders, found)
             stem = f"setting budgets {number} {on_split.split}"
-            caption = "Points are means over seeds, and bars run from the worst seed to the best."
-            elements.append(gallery.add(_figure(family, on_split, ladders), stem, caption))
+            picture = parts.gallery.add(_figure(family, on_split, ladders), stem, _CAPTION)
+            if rank or not picture:
+                elements.append(picture)
+            else:
+                parts.answers.extend([*_answers(family, on_split, found["FLOPs"]), picture])
         notes = [Text(note, "warning") for note in dict.fromkeys(pairing.notes)]
         settings = ", ".join(str(group.number) for group in own)
         title = f"At equal tokens and equal FLOPs: setting{'s' * (len(own) > 1)} {settings}"
@@ -96,33 +111,57 @@ def _ladders(
     return dict(sorted(ladders.items()))
 
 
-def _of_split(
-    family: Group,
-    on_split: SplitScores,
-    ladders: dict[str, Ladders],
-    pairing: Pairing,
-    rows: list[Row],
-) -> Iterator[Element]:
+def _compared(family: Group, ladders: dict[str, Ladders]) -> Iterator[tuple[Comparison, str]]:
+    """Each pair of shapes, with each set that both were evaluated on."""
+    for pair, name in itertools.product(pairs(family), ladders):
+        if {pair.shape, pair.against} <= ladders[name].keys():
+            yield pair, name
+
+
+def _differences(
+    family: Group, ladders: dict[str, Ladders], unit: str, pairing: Pairing
+) -> Iterator[AtBudget]:
+    for pair, name in _compared(family, ladders):
+        for budget in _shared_budgets(ladders[name][pair.shape], ladders[name][pair.against], unit):
+            if difference := _difference(pair, name, ladders[name], unit, budget, pairing):
+                yield AtBudget(name, budget, difference)
+
+
+def _rows(family: Group, on_split: SplitScores, found: dict[str, list[AtBudget]]) -> Iterator[Row]:
     about = {"task": "comparison", "setting": family.number}
     about |= {"split": on_split.split, "decoder": on_split.decoder}
     for unit in UNITS:
-        found, gaps = list[Difference](), list[str]()
-        for pair in pairs(family):
-            for name, of_set in ladders.items():
-                if not {pair.shape, pair.against} <= of_set.keys():
-                    continue
-                if not (budgets := _shared_budgets(of_set[pair.shape], of_set[pair.against], unit)):
-                    gaps.append(_no_overlap(pair, of_set, unit))
-                for budget in budgets:
-                    if difference := _difference(pair, name, of_set, unit, budget, pairing):
-                        found.append(difference)
-                        at = {"metric": f"paired difference at equal {unit}", unit.lower(): budget}
-                        rows.append(difference_values(difference) | about | at | {"set": name})
-        if found:
+        for name, budget, difference in found[unit]:
+            at = {"metric": f"paired difference at equal {unit}", unit.lower(): budget, "set": name}
+            yield difference_values(difference) | about | at
+
+
+def _tables(
+    family: Group,
+    on_split: SplitScores,
+    ladders: dict[str, Ladders],
+    found: dict[str, list[AtBudget]],
+) -> Iterator[Element]:
+    for unit in UNITS:
+        if differences := [each.difference for each in found[unit]]:
             heading = f"At equal {unit}, {on_split.split} buckets"
-            yield differences_table(heading, found, on_split.decoder)
+            yield differences_table(heading, differences, on_split.decoder)
+        gaps = (
+            _no_overlap(pair, ladders[name], unit)
+            for pair, name in _compared(family, ladders)
+            if not _shared_budgets(ladders[name][pair.shape], ladders[name][pair.against], unit)
+        )
         yield from (Text(gap, "label") for gap in dict.fromkeys(gaps))
     yield Section("The runs' budgets", [_budgets_table(on_split, ladders)], folded=True)
+
+
+def _answers(family: Group, on_split: SplitScores, found: Sequence[AtBudget]) -> Iterator[Text]:
+    """At the largest budget that both sides reach."""
+    largest = {(each.difference.pair, each.set): each.difference for each in found}
+    for pair in dict.fromkeys(pair for pair, _ in largest):
+        labels = [shape_label(family, shape) for shape in (pair.shape, pair.against)]
+        on_sets = [difference for (own, _), difference in largest.items() if own == pair]
+        yield from answers.of_comparison(labels, on_sets, on_split.split)
 
 
 def _shared_budgets(first: Sequence[Rung], second: Sequence[Rung], unit: str) -> list[int]:

@@ -1,7 +1,7 @@
 """Plots a group's results by distance from the question, and by the question's height."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -20,6 +20,7 @@ from igsm.report.groups import Group, SplitScores
 from igsm.runs.results import Line, where
 from igsm.tasks.heights import BY_HEIGHT, FEWEST_PROBLEMS, as_heights
 from igsm.tasks.layers import READ_OUT_ACCURACY, balanced, balanced_label
+from igsm.tasks.rewiring import SHARE, draw_shares
 
 _FEWEST_CHOICES = 20  # at a distance, or its point is mostly noise
 _AXIS = "distance from the question"
@@ -126,6 +127,18 @@ def layers_of_one_model(axes: Axes, lines: Sequence[Line], depth: int) -> None:
     axes.axhline(READ_OUT_ACCURACY, color="0.4", linestyle=":", linewidth=1)
     axes.set_xlabel(_AXIS)
     whole_numbers_across(axes)
+
+
+def rewired(shares: Mapping[str, Sequence[Line]]) -> Figure:
+    """Result 8 by patching: a plot for each model, under its title."""
+    figure, plots = grid_of_plots(len(shares), 3, (3.3, 2.9), (2.2, 0.2), sharey=True)
+    for axes, (title, lines) in zip(plots, shares.items(), strict=True):
+        draw_shares(axes, lines)
+        axes.set_title(title, size=10)
+    for axes in plots[::3]:
+        axes.set_ylabel(f"{SHARE}\n({lines[0]['set']}, {lines[0]['split']} buckets)")
+    legend_beside(plots[:3][-1])
+    return figure
 
 
 def legend_beside(axes: Axes) -> None:

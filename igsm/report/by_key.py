@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from igsm.errors import UserError
 from igsm.figures.axes import as_accuracy, grid_of_plots, whole_numbers_across
 from igsm.figures.tables import Table
-from igsm.report import breakdowns, tidy
+from igsm.report import answers, breakdowns, tidy
 from igsm.report.drawing import MARKERS, accuracy_label, mean_title, means_and_seeds
-from igsm.report.elements import Element, Gallery, Section, Text
+from igsm.report.elements import Element, Parts, Section, Text
 from igsm.report.figures import mean_and_spread
 from igsm.report.groups import (
     DECODER_KEYS,
@@ -34,6 +34,8 @@ from igsm.report.sections import (
 )
 from igsm.runs.config import flatten, require_key
 from igsm.runs.config.keys import default_config, defines_run
+
+_BARS = "Bars run from the worst seed to the best."
 
 
 class Variant(NamedTuple):
@@ -81,10 +83,7 @@ def check_key(key: str) -> None:
         )
 
 
-def section(
-    key: str, groups: Sequence[Group], gallery: Gallery, rows: list[tidy.Row], breakdown: str
-) -> Section:
-    """It adds the paired differences to `rows`."""
+def section(key: str, groups: Sequence[Group], parts: Parts, breakdown: str) -> Section:
     variants = [Variant(key, group, shape) for group in groups for shape in group.shapes]
     families, pairing = _families(variants), Pairing()
     elements: list[Element | None] = []
@@ -96,20 +95,16 @@ def section(
             rates = {each.name: each.models[0].run.config[rate] for each in family}
             if rate != key and len(set(rates.values())) > 1:
                 body.append(rates_warning(rate, rates))
-        for split in dict.fromkeys(x.split for each in family for x in split_scores(each.group)):
-            body += _on_split(
-                family,
-                split,
-                f"setting by {key} {number} {split}",
-                pairing,
-                gallery,
-                rows,
-                breakdown,
-            )
+        splits = dict.fromkeys(x.split for each in family for x in split_scores(each.group))
+        for rank, split in enumerate(splits):
+            stem, own = f"setting by {key} {number} {split}", parts._replace(answers=[])
+            body += _on_split(family, split, stem, pairing, own if rank else parts, breakdown)
         elements.append(Section(f"Comparison {number}: {', '.join(x.name for x in family)}", body))
     notes = [*_left_out(variants, families), *pairing.notes]
     if not families:
-        notes.insert(0, f"No two runs differ in {key} alone, so nothing is compared.")
+        parts.answers.append(
+            Text(f"No two runs differ in {key} alone, so nothing is compared.", "warning")
+        )
     warnings = [Text(note, "warning") for note in dict.fromkeys(notes)]
     return Section(f"Does {key} matter?", [Text(HOW_TO_READ), *warnings, *elements])
 
@@ -158,13 +153,7 @@ def _left_out(variants: Sequence[Variant], families: Sequence[list[Variant]]) ->
 
 
 def _on_split(
-    family: list[Variant],
-    split: str,
-    stem: str,
-    pairing: Pairing,
-    gallery: Gallery,
-    rows: list[tidy.Row],
-    breakdown: str,
+    family: list[Variant], split: str, stem: str, pairing: Pairing, parts: Parts, breakdown: str
 ) -> list[Element | None]:
     graded = [each for each in family if each.scores_on(split).scores(each.shape)]
     if len(graded) < 2:
@@ -188,7 +177,7 @@ def _on_split(
             ):
                 found.append(difference)
                 row = tidy.difference_row(variant.scores_on(split), variant.shape, difference)
-                rows.append(row | {"decoder": decoder, first.key: variant.value})
+                parts.rows.append(row | {"decoder": decoder, first.key: variant.value})
     names = first.scores_on(split).sets
     means = [
         [each.name, len(scores(each, names[0])), each.group.step]
@@ -199,14 +188,17 @@ def _on_split(
     styles = {variant: _style(variant, rank) for rank, variant in enumerate(alike)}
     pairs = [Comparison(first.key, variant, first) for variant in alike[1:]]
     compared = breakdowns.Sides(styles, pairs, scores, first.scores_on(split).focus, split, decoder)
+    for pair in dict.fromkeys(each.pair for each in found):
+        on_sets = [each for each in found if each.pair == pair]
+        parts.answers.extend(answers.of_comparison((pair.shape.name, first.name), on_sets, split))
+    by_op = parts.gallery.add(_by_op(alike, split, decoder), stem, _BARS)
+    parts.answers.append(by_op if found else None)
     return [
         table if found else None,
         Table(mean_title(decoder, split), ["variant", "seeds", "step", *names], means, labels=1),
-        gallery.add(
-            _by_op(alike, split, decoder), stem, "Bars run from the worst seed to the best."
-        ),
+        None if found else by_op,
         breakdowns.answers_table(compared),
-        breakdowns.section(breakdown, compared, pairing, gallery, stem, rows),
+        breakdowns.section(breakdown, compared, pairing, parts, stem),
     ]
 
 

@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 from etils import epath
@@ -18,7 +18,7 @@ FORMATS = ("png", "pdf")
 
 class Text(NamedTuple):
     text: str
-    style: str = ""  # or "label", "warning"
+    style: str = ""  # or "answer", "note", "label", "warning"
 
 
 class Picture(NamedTuple):
@@ -35,6 +35,14 @@ class Section(NamedTuple):
 
 
 Element = Text | Table | Picture | Sample | Section
+
+
+class Parts(NamedTuple):
+    """What the sections of a report add to as they are built, besides themselves."""
+
+    gallery: "Gallery"
+    rows: list[dict[str, Any]]  # of the CSV
+    answers: list[Element | None]  # which the page opens with
 
 
 class Gallery:

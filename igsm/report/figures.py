@@ -21,6 +21,7 @@ from igsm.report.drawing import (
     colour_of,
     mean_title,
     means_and_seeds,
+    shape_label,
     shape_style,
     shared_legend,
     size_text,
@@ -166,7 +167,8 @@ def _run_curve(
         same_depth = [shape for shape in group.shapes if shape.layers == model.shape.layers]
         rank = same_depth.index(model.shape)
         style |= {"color": colour_of(group, model.shape), "linestyle": DASHES[rank % len(DASHES)]}
-        axes.plot(list(curve), list(curve.values()), label=model.shape.name, linewidth=1.1, **style)
+        label = shape_label(group, model.shape)
+        axes.plot(list(curve), list(curve.values()), label=label, linewidth=1.1, **style)
     axes.set_xlabel("step")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -178,7 +180,7 @@ def _heat_map(
     shapes, sets = on_split.group.shapes, on_split.sets
     entries = [[entry(shape, name) for name in sets] for shape in shapes]
     values = np.array([[value for value, _ in row] for row in entries])
-    labels = [f"{shape.name}, {size_text(shape.parameters)}" for shape in shapes]
+    labels = [shape_label(on_split.group, shape) for shape in shapes]
     margin = max(3.2, 1.2 + 0.085 * max(map(len, labels)))
     size = (max(8.5, margin + 1.1 * len(sets)), 1.4 + 0.36 * len(shapes))
     figure = Figure(figsize=size, layout="constrained")

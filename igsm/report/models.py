@@ -59,7 +59,9 @@ class Shape(NamedTuple):
     @property
     def depth_text(self) -> str:
         loops = self.depth // self.layers
-        return f"depth {self.depth}" + f" ({self.layers} looped {loops} times)" * (loops > 1)
+        return f"{self.layers} layer{'s' * (self.layers > 1)}" + f" looped {loops} times" * (
+            loops > 1
+        )
 
     @property
     def name(self) -> str:

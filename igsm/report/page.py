@@ -1,20 +1,20 @@
 """Writes the report of a run or a sweep from its directory, without loading a model."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jinja2
 from etils import epath
 
 from igsm.errors import UserError
 from igsm.figures.tables import Table
-from igsm.report import breakdowns, budgets, by_key, paper, sections, tidy
+from igsm.report import answers, breakdowns, budgets, by_key, paper, sections, tidy
 from igsm.report.drawing import shape_style
-from igsm.report.elements import Element, Gallery, Section, Text
-from igsm.report.figures import training_curves
+from igsm.report.elements import Element, Gallery, Parts, Section, Text
+from igsm.report.figures import by_op, training_curves
 from igsm.report.groups import Group, SplitScores, make_groups, split_scores
 from igsm.report.models import Model, read_model
-from igsm.report.paired import DEEPER, HEAD_TO_HEAD, WIDER, Difference, Pairing, differences, pairs
+from igsm.report.paired import Difference, Pairing, differences, pairs
 from igsm.report.samples import samples
 from igsm.runs import files
 from igsm.runs.cells import REPORT, State, Status, status
@@ -52,25 +52,25 @@ def _write_report(
 ) -> epath.Path:
     folder = path / REPORT
     models, warnings = _read_models(cells)
-    report, groups = _Report(Gallery(folder / "figures"), breakdown), make_groups(models)
-    body = [report.group_section(group, alone=len(cells) == 1) for group in groups]
+    parts, groups = Parts(Gallery(folder / "figures"), [], []), make_groups(models)
+    body = [] if by is None else [by_key.section(by, groups, parts, breakdown)]
+    by_budget = list(budgets.sections(groups, parts))
+    report = _Report(parts, breakdown, several=len(groups) > 1)
+    each_group = [report.group_section(group, alone=len(cells) == 1) for group in groups]
+    if report.headlines:
+        headlines = [Text(sections.HOW_TO_READ), *report.headlines]
+        body.append(Section("Does depth matter more than width?", headlines))
+    body += [*by_budget, *each_group, Section("Runs", [_runs_table(cells, groups)])]
     if unfinished := sum(cell.state != State.FINISHED for cell in cells):
         warnings.append(Text(f"{unfinished} of {len(cells)} run(s) are not finished.", "warning"))
     stamps = {igsm_part(line["code"]) for model in models for line in model.lines}
     if stamps and stamps != {evaluation_code()}:
         warnings.append(Text(_OTHER_CODE, "label"))
-    body[:0] = budgets.sections(groups, report.gallery, report.rows)
-    if report.answers:
-        answers = [Text(sections.HOW_TO_READ), *report.answers]
-        body.insert(0, Section("Does depth matter more than width?", answers))
-    if by is not None:
-        body.insert(0, by_key.section(by, groups, report.gallery, report.rows, breakdown))
-    body.append(Section("Runs", [_runs_table(cells, groups)]))
 
     keys = [*(groups[0].distinguishing if groups else []), *([by] if by else [])]
-    table = tidy.as_csv(report.rows, [*tidy.COLUMNS, *keys])
-    page = write_page(folder, path.name, warnings, body, paper.SOURCE, table)
-    report.gallery.remove_others()
+    table = tidy.as_csv(parts.rows, [*tidy.COLUMNS, *keys])
+    page = write_page(folder, path.name, warnings, body, paper.SOURCE, table, parts.answers)
+    parts.gallery.remove_others()
     return page
 
 
@@ -81,6 +81,7 @@ def write_page(
     body: Sequence[Section],
     source: str,
     table: str,
+    lead: Sequence[Element | None] = (),
 ) -> epath.Path:
     """Writes the page, which cites the paper `source`, and the CSV `table` beside it."""
     templates = jinja2.Environment(
@@ -89,7 +90,7 @@ def write_page(
         undefined=jinja2.StrictUndefined,
     )
     page = templates.get_template("page.html").render(
-        name=name, warnings=warnings, sections=body, source=source
+        name=name, warnings=warnings, lead=lead, sections=body, source=source
     )
     for file, text in (("results.csv", table), ("index.html", page)):
         files.write_atomically(folder / file, text.encode(errors="replace"))
@@ -120,65 +121,73 @@ def _runs_table(cells: Sequence[Status], groups: Sequence[Group]) -> Table:
     return Table("", ["run", "state", "setting", "step"], rows, labels=2, note=causes)
 
 
-def _headline(found: Sequence[Difference], name: str) -> list[Difference]:
-    """On one set: the largest step in depth, in width, and one against the other."""
-    deeper, wider, head_to_head = (
-        [each for each in found if (each.set, each.pair.question) == (name, question)]
-        for question in (DEEPER, WIDER, HEAD_TO_HEAD)
-    )
-    deeper = [each for each in deeper if each.pair.against == deeper[0].pair.against]
-    wider = [each for each in wider if each.pair.against == wider[0].pair.against]
-    return [*deeper[-1:], *wider[-1:], *head_to_head]
-
-
 class _Report:
-    """Gathers the CSV's rows and the answers for the top of the page, group by group."""
+    """Builds each group's section, and gathers the tables of their main differences."""
 
-    def __init__(self, gallery: Gallery, breakdown: str) -> None:
-        self.gallery, self._breakdown = gallery, breakdown
-        self.rows: list[tidy.Row] = []
-        self.answers: list[Element] = []
+    def __init__(self, parts: Parts, breakdown: str, several: bool) -> None:
+        self._parts, self._breakdown, self._several = parts, breakdown, several
+        self.headlines: list[Element] = []
 
     def group_section(self, group: Group, alone: bool) -> Section:
-        title, pairing = sections.title(group), Pairing()
+        title, pairing, (gallery, rows, _) = sections.title(group), Pairing(), self._parts
         mixed = sections.mixed_code(group.models)
         elements: list[Element | None] = [mixed]
-        for on_split in split_scores(group):
+        for rank, on_split in enumerate(split_scores(group)):
             found = list(differences(on_split, pairing))
             more = self._breakdowns(on_split, pairing)
-            elements.append(sections.accuracy_section(on_split, found, self.gallery, more))
-            self.rows += tidy.comparison_rows(on_split, found)
+            elements.append(sections.accuracy_section(on_split, found, gallery, more))
+            rows += tidy.comparison_rows(on_split, found)
             names = dict.fromkeys(each.set for each in found)
-            if headline := [each for name in names for each in _headline(found, name)]:
+            if headline := [each for name in names for each in answers.headline(found, name)]:
                 heading = f"{title}, {on_split.split} buckets, step {group.step:,}"
                 table = sections.differences_table(heading, headline, on_split.decoder)
-                self.answers += [table, *filter(None, [mixed])]
+                self.headlines += [table, *filter(None, [mixed])]
+            if not rank:
+                self._parts.answers.extend([*self._answer(on_split, found, pairing), mixed])
+        self._parts.answers.extend(answers.of_rewiring(group, gallery))
         caption = "One line for each run. Most tokens are random by design: judge by accuracy."
-        curves = self.gallery.add(training_curves(group), f"setting {group.number} curves", caption)
+        curves = gallery.add(training_curves(group), f"setting {group.number} curves", caption)
         elements.append(curves and Section("Training", [curves]))
-        elements.append(sections.read_out_section(group, self.gallery))
+        elements.append(sections.read_out_section(group, gallery))
         each_model = []
         for model in group.models:
             logger.info("Drawing %s", model.name)
             shown = list(samples(model))
-            each_model.append(sections.model_section(group, model, shown, self.gallery, not alone))
-            self.rows += tidy.model_rows(group, model, shown)
+            each_model.append(sections.model_section(group, model, shown, gallery, not alone))
+            rows += tidy.model_rows(group, model, shown)
         elements += each_model if alone else [Section("Each model", each_model)]
         warnings = [Text(note, "warning") for note in dict.fromkeys(pairing.notes)]
         return Section(title, [*sections.introduction(group), *warnings, *elements])
 
+    def _answer(
+        self, on_split: SplitScores, found: Sequence[Difference], pairing: Pairing
+    ) -> Iterator[Element | None]:
+        group, figure, caption = on_split.group, None, breakdowns.CAPTION
+        if self._several:
+            yield Text(sections.title(group), "title")
+        yield from answers.of_shapes(on_split, found)
+        if found:
+            figure = breakdowns.first_figure(self._breakdown, _sides(on_split), pairing)
+        if not figure and on_split.ops and (found or not self._several):
+            figure, caption = by_op(on_split), "Accuracy against op, as a mean over seeds."
+        yield self._parts.gallery.add(figure, f"setting {group.number} answer", caption)
+
     def _breakdowns(self, on_split: SplitScores, pairing: Pairing) -> list[Element | None]:
-        group, decoder, rows = on_split.group, on_split.decoder, list[tidy.Row]()
-        sides = breakdowns.Sides(
-            {shape: shape_style(group, shape) for shape in group.shapes},
-            pairs(group),
-            lambda shape, name, x: on_split.scores(shape, set=name, metric=x, decoder=decoder),
-            on_split.focus,
-            on_split.split,
-            decoder,
-        )
+        group, sides, own = on_split.group, _sides(on_split), self._parts._replace(rows=[])
         stem = f"setting {group.number} {on_split.split} by"
-        section = breakdowns.section(self._breakdown, sides, pairing, self.gallery, stem, rows)
+        section = breakdowns.section(self._breakdown, sides, pairing, own, stem)
         about = {"setting": group.number, "step": group.step, **group.distinguishing}
-        self.rows += [about | row for row in rows]
+        self._parts.rows.extend(about | row for row in own.rows)
         return [breakdowns.answers_table(sides), section]
+
+
+def _sides(on_split: SplitScores) -> breakdowns.Sides:
+    group, decoder = on_split.group, on_split.decoder
+    return breakdowns.Sides(
+        {shape: shape_style(group, shape) for shape in group.shapes},
+        pairs(group),
+        lambda shape, name, x: on_split.scores(shape, set=name, metric=x, decoder=decoder),
+        on_split.focus,
+        on_split.split,
+        decoder,
+    )

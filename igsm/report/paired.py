@@ -31,6 +31,7 @@ class Difference(NamedTuple):
     set: str
     problems: int
     seeds: tuple[int, int]
+    means: tuple[float, float]
     value: float
     over_problems: Interval  # for these very models
     over_seeds: Interval | None  # for new models, on new problems
@@ -96,9 +97,8 @@ def difference_of(pair: Comparison, name: str, first: np.ndarray, second: np.nda
         # Seeds that tie on these problems would not on others.
         low, high = with_seeds(problems, value, both[1] - value)
         both = max(-1.0, low), min(1.0, high)
-    return Difference(
-        pair, name, len(each_problem), (len(first), len(second)), value, problems, both
-    )
+    seeds, means = (len(first), len(second)), (float(first.mean()), float(second.mean()))
+    return Difference(pair, name, len(each_problem), seeds, means, value, problems, both)
 
 
 class Pairing:

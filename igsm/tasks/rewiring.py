@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 from ml_collections import ConfigDict
 
 from igsm.data import ProblemSet, World
@@ -34,6 +36,11 @@ from igsm.tasks.probing import band
 from igsm.tasks.task import Task, Workload
 
 WHOLE, SHARE = "rewiring effect", "share of the effect"
+CAPTION = (
+    "Two problems differ in one operand, and so in their first step. One takes the other's state "
+    "at the question, after some layer. The curves show how far that moves its choice, with 95% "
+    "intervals. After the last layer it moves all the way, by construction."
+)
 
 
 def _rewirings(
@@ -101,17 +108,33 @@ def _table(lines: Sequence[Line]) -> Table:
     return Table("Share of a rewiring that the question's state carries, %", header, rows, 3, note)
 
 
-def _plot(lines: Sequence[Line], _: ConfigDict) -> Figure | None:
-    """On the first set."""
-    shares = where(lines, metric=SHARE, set=lines[0]["set"], split=lines[0]["split"])
-    if not (curves := grouped([line for line in shares if "interval" in line], "distance")):
-        return None
-    figure, (axes,) = grid_of_plots(1, inches=(4, 3.2))
+def first_shares(lines: Sequence[Line]) -> list[Line]:
+    """Those of the first set."""
+    first = {key: line[key] for line in lines[:1] for key in ("set", "split")}
+    return [line for line in where(lines, metric=SHARE, **first) if "interval" in line]
+
+
+def first_with_half(shares: Sequence[Line]) -> int | None:
+    """Of one distance: the first layer whose patch carries half of the effect."""
+    return min((line["layer"] for line in shares if line["value"] >= 0.5), default=None)
+
+
+def draw_shares(axes: Axes, shares: Sequence[Line]) -> None:
+    curves = grouped(shares, "distance")
     for rank, ((distance,), curve) in enumerate(curves.items()):
         shade = colormaps["plasma"](0.85 * rank / max(1, len(curves) - 1))
         band(axes, curve, "layer", color=shade, label=f"distance {distance}")
-    axes.set(xlabel="the question's state is patched after layer", ylabel=SHARE)
-    axes.set_title(f"Choice of the first step ({lines[0]['set']}, {lines[0]['split']} buckets)")
+    axes.set_xlabel("patched after layer")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _plot(lines: Sequence[Line], _: ConfigDict) -> Figure | None:
+    if not (shares := first_shares(lines)):
+        return None
+    figure, (axes,) = grid_of_plots(1, inches=(4, 3.2))
+    draw_shares(axes, shares)
+    title = f"Choice of the first step ({lines[0]['set']}, {lines[0]['split']} buckets)"
+    axes.set(title=title, ylabel=SHARE)
     axes.legend(fontsize="small")
     return figure
 
@@ -131,6 +154,6 @@ TASK = Task.per_set(
     check=_check,
     table=_table,
     plot=_plot,
-    caption="After the last layer the state carries all of it, by construction.",
+    caption=CAPTION,
     workload=lambda config: Workload(reads_whole_problems=True),
 )

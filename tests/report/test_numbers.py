@@ -12,6 +12,7 @@ from scipy import stats
 from igsm.evaluation.intervals import mean_share, share_line
 from igsm.evaluation.sets import plain_set
 from igsm.report import by_distance, by_key, figures, paired, paper, sections, tidy
+from igsm.report.elements import Parts
 from igsm.report.groups import make_groups, split_scores
 from igsm.report.models import read_model
 from igsm.report.samples import sample
@@ -147,7 +148,7 @@ def test_the_intervals_are_the_published_ones():
     ],
 )
 def test_a_verdict_needs_both_intervals(over_problems, over_seeds, reading):
-    assert paired.Difference(None, "", 1, (), 0, over_problems, over_seeds).reading == reading
+    assert paired.Difference(None, "", 1, (), (), 0, over_problems, over_seeds).reading == reading
 
 
 def test_the_papers_shapes_fall_into_its_two_sizes(runs):
@@ -391,9 +392,10 @@ def test_shapes_of_one_depth_and_width_have_labels_of_their_own(runs):
 
 
 def by(runs, key):
-    rows = []
-    section = by_key.section(key, runs.groups(), SimpleNamespace(add=lambda *_: None), rows, "op")
-    notes = [block.text for block in section.elements if getattr(block, "style", "") == "warning"]
+    rows, gallery = [], SimpleNamespace(add=lambda *_: None)
+    section = by_key.section(key, runs.groups(), Parts(gallery, rows, answers := []), "op")
+    blocks = [*answers, *section.elements]
+    notes = [block.text for block in blocks if getattr(block, "style", "") == "warning"]
     return [row for row in rows if row["set"] == "op=23" and "bin" not in row], " ".join(notes)
 
 

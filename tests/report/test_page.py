@@ -3,6 +3,7 @@
 import base64
 import csv
 import html.parser
+import re
 
 import pytest
 from etils import epath
@@ -13,6 +14,7 @@ from igsm.evaluation.intervals import share_line
 from igsm.evaluation.sets import plain_set
 from igsm.report.elements import Gallery
 from igsm.runs.config import load_config
+from igsm.tasks import rewiring
 from tests.report.synthetic import add_accuracy, add_layers, add_lines, evaluated_model, make_run
 
 NAME = "=1+1<img src=x onerror=alert(1)>"
@@ -80,6 +82,34 @@ def test_the_page_holds_every_figure_and_each_is_also_a_file(report):
     assert links == [*files, report / "results.csv"]
 
 
+def test_the_page_opens_with_its_answer_and_a_figure_and_then_its_contents(report):
+    page = Page(report / "index.html")
+    (answer,) = [text for text in page.texts if " points on " in text]
+    assert re.fullmatch(
+        r"4 layers \(\S+\) against 1 layer \(\S+\): \+50.0 points on test problems of op<=3 "
+        r"\(75.0 against 25.0%; 95% interval \+19.0 to \+69.9, over problems\), but with one.*",
+        answer,
+    )
+    order = [tag for tag, _ in page.tags if tag in ("img", "nav", "table")]
+    assert order[:2] == ["img", "nav"] and page.text.index(answer) < page.text.index("Contents")
+    anchors = [link[1:] for link in page.values("href") if link[0] == "#"]
+    assert len(anchors) > 4 and set(anchors) <= set(page.values("id"))
+
+
+def test_rewiring_is_among_the_answers(tmp_path):
+    run = make_run(tmp_path, load_config("planning", {"model.layers": 3}))
+    lines = []
+    for distance, shares in ((1, (0.1, 0.6, 1)), (2, (0, 0.4, 1))):
+        own = [share_line(name, 0.9, 50) for name in ("right", rewiring.WHOLE)]
+        own += [share_line(rewiring.SHARE, x, 50) | {"layer": n} for n, x in enumerate(shares, 1)]
+        lines += [line | {"distance": distance} for line in own]
+    add_lines(evaluated_model(run), "rewiring", plain_set(run.config, "test"), "", {}, lines.copy)
+    assert main(["report", str(tmp_path)]) == 0
+    opening = Page(tmp_path / "report/index.html").text.partition("Contents")[0]
+    assert "at distances 1, 2 from" in opening and "by layers 2, 3 (seed 0)" in opening
+    assert (tmp_path / "report/figures/setting-1-rewiring.pdf").exists()
+
+
 def test_a_figures_file_name_tells_up_to_an_op_from_exactly_that_op(tmp_path):
     gallery = Gallery(epath.Path(tmp_path))
     for name in ("op<=12", "op=12"):
@@ -122,6 +152,7 @@ def test_a_single_run_has_a_report_and_an_empty_folder_has_none(tmp_path, capsys
     assert main(["report", str(tmp_path)]) == 0
     page = Page(tmp_path / "report/index.html")
     assert "the accuracies are of step 10 of 20" in page.text and "12.5" in page.texts
+    assert "solves 12.5% of test problems of op<=3 (95% interval 3.5 to 36.0" in page.text
     assert "mark" in dict(page.tags)
 
 

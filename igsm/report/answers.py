@@ -1,0 +1,106 @@
+"""What a report opens with: for each comparison one sentence, and the figure that shows it."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+
+from igsm.evaluation.intervals import mean_share
+from igsm.figures.tables import percent
+from igsm.report import by_distance
+from igsm.report.drawing import shape_label
+from igsm.report.elements import Element, Gallery, Text
+from igsm.report.groups import Group, SplitScores
+from igsm.report.models import Shape
+from igsm.report.paired import DEEPER, HEAD_TO_HEAD, WIDER, Difference
+from igsm.runs.results import where
+from igsm.tasks import rewiring
+
+_READINGS = {
+    "better": "so the first is better",
+    "worse": "so the second is better",
+    "unresolved": "which does not tell them apart",
+    "needs 2 seeds": "but with one seed, training anew may change that",
+}
+
+
+def headline(found: Sequence[Difference], name: str) -> list[Difference]:
+    """On one set: one against the other, and the largest step in depth and in width."""
+    head_to_head, deeper, wider = (
+        [each for each in found if (each.set, each.pair.question) == (name, question)]
+        for question in (HEAD_TO_HEAD, DEEPER, WIDER)
+    )
+    deeper = [each for each in deeper if each.pair.against == deeper[0].pair.against]
+    wider = [each for each in wider if each.pair.against == wider[0].pair.against]
+    return [*head_to_head, *deeper[-1:], *wider[-1:]] or [x for x in found if x.set == name]
+
+
+def of_comparison(labels: Sequence[str], on_sets: Sequence[Difference], split: str) -> list[Text]:
+    """The first of `on_sets` is the answer, and the others follow it."""
+
+    def interval(difference: Difference) -> str:
+        low, high = difference.over_seeds or difference.over_problems
+        return f"{100 * low:+.1f} to {100 * high:+.1f}"
+
+    first, *others = on_sets
+    means = " against ".join(map(percent, first.means))
+    over = "{} and {} seeds".format(*first.seeds) if first.over_seeds else "problems"
+    answer = (
+        f"{labels[0]} against {labels[1]}: {100 * first.value:+.1f} points on {split} problems of "
+        f"{first.set} ({means}%; 95% interval {interval(first)}, over {over}), "
+        f"{_READINGS[first.reading]}."
+    )
+    rest = "; ".join(f"{100 * x.value:+.1f} ({interval(x)}) on {x.set}" for x in others)
+    return [Text(answer, "answer"), *[Text(f"It is {rest}.", "note")] * bool(others)]
+
+
+def of_shapes(on_split: SplitScores, found: Sequence[Difference]) -> Iterator[Text]:
+    """Where no two shapes can be compared, each one's accuracy."""
+    group = on_split.group
+    if group.step < group.config.train.steps:
+        yield Text(f"Unfinished: step {group.step:,} of {group.config.train.steps:,}.", "warning")
+    chosen = headline(found, on_split.focus[0])
+    for pair in (each.pair for each in chosen):
+        labels = [shape_label(group, shape) for shape in (pair.shape, pair.against)]
+        on_sets = [x for x in found if x.pair == pair and x.set in on_split.focus]
+        yield from of_comparison(labels, on_sets, on_split.split)
+    for shape in () if chosen else group.shapes:
+        yield from _of_one_shape(on_split, shape)
+
+
+def _of_one_shape(on_split: SplitScores, shape: Shape) -> Iterator[Text]:
+    shares = []
+    for name in on_split.focus:
+        if scores := on_split.scores(shape, set=name, decoder=on_split.decoder):
+            values, line = [line["value"] for _, line in scores], scores[0].line
+            ends = " to ".join(map(percent, mean_share(values, line["n"]) or line["interval"]))
+            over = f"{len(values)} seeds" if len(values) > 1 else "problems"
+            share = f"{percent(statistics.fmean(values))}% of {on_split.split} problems of {name}"
+            shares.append(f"{share} (95% interval {ends}, over {over})")
+    if shares:
+        yield Text(f"{shape_label(on_split.group, shape)} solves {shares[0]}.", "answer")
+    if shares[1:]:
+        yield Text(f"It solves {'; '.join(shares[1:])}.", "note")
+
+
+def of_rewiring(group: Group, gallery: Gallery) -> Iterator[Element | None]:
+    """Result 8, in each seed of the deepest shape that has been patched."""
+    found = {x: rewiring.first_shares(x.latest("rewiring")) for x in group.models}
+    deepest = max((model.shape for model, lines in found.items() if lines), default=None)
+    by_seed = {
+        x.run.config.seed: lines for x, lines in found.items() if lines and x.shape == deepest
+    }
+    if deepest is None:
+        return
+    label, lines = shape_label(group, deepest), next(iter(by_seed.values()))
+    distances = sorted({line["distance"] for line in lines})
+    each_seed = (
+        ", ".join(str(rewiring.first_with_half(where(own, distance=x)) or "-") for x in distances)
+        + f" (seed {seed})"
+        for seed, own in by_seed.items()
+    )
+    yield Text(
+        f"In {label}, the choice of a first step at distances {', '.join(map(str, distances))} "
+        f"from the question is half made by layers {'; '.join(each_seed)}.",
+        "answer",
+    )
+    figure = by_distance.rewired({f"{label}, seed {seed}": own for seed, own in by_seed.items()})
+    yield gallery.add(figure, f"setting {group.number} rewiring", rewiring.CAPTION)
