@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 # Few of the installed modules are ever imported, so each is compiled then, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo results test test-slow bench pins
+.PHONY: install demo results test test-slow lint-viewer bench pins
 
 install: $(VENV)/installed
 
@@ -24,13 +24,20 @@ $(VENV)/installed: pyproject.toml $(wildcard constraints/*.txt)
 demo: install
 	$(BIN)/python train.py --config=ml_collections_configs/tiny.py --workdir=$(DEMO)
 	$(BIN)/python eval.py --workdir=$(DEMO) --tasks=accuracy,linear,layers --config.probe.markers=false
+	$(BIN)/igsm view --workdir=$(DEMO) --out=$(DEMO)/viewer.html > /dev/null
+	$(BIN)/igsm report $(DEMO) > /dev/null
+	@echo "Report: $(abspath $(DEMO))/report/index.html"
+	@echo "Viewer: $(abspath $(DEMO))/viewer.html"
 
 # On copies, so that everything is measured afresh.
 results: install
 	rm -rf $(RESULTS) && mkdir -p runs && cp -R trained $(RESULTS)
 	$(BIN)/igsm eval --workdir=$(RESULTS)/shallow --tasks=accuracy,layers,rewiring
 	$(BIN)/igsm eval --workdir=$(RESULTS)/deep --tasks=accuracy,layers,rewiring
-	$(BIN)/igsm report $(RESULTS)
+	$(BIN)/igsm view --workdir=$(RESULTS)/deep --beside=$(RESULTS)/shallow --out=$(RESULTS)/viewer.html > /dev/null
+	$(BIN)/igsm report $(RESULTS) > /dev/null
+	@echo "Report: $(abspath $(RESULTS))/report/index.html"
+	@echo "Viewer: $(abspath $(RESULTS))/viewer.html"
 
 test: install
 	$(BIN)/ruff check
@@ -41,6 +48,9 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+lint-viewer:
+	npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings
 
 bench: install
 	$(BIN)/python -m benchmarks.run

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from igsm.saving import save_run
     from igsm.sweep import run_sweep
     from igsm.training.loop import train
+    from igsm.viewer import write_viewer
 
 IMPORTED_AT = time.time()  # a source file that is newer need not be the code that runs
 
@@ -29,6 +30,7 @@ __all__ = [
     "save_run",
     "train",
     "write_report",
+    "write_viewer",
 ]
 
 _HOMES = {
@@ -41,6 +43,7 @@ _HOMES = {
     "save_run": "igsm.saving",
     "train": "igsm.training.loop",
     "write_report": "igsm.report.page",
+    "write_viewer": "igsm.viewer",
 }
 
 

@@ -21,7 +21,17 @@ from igsm.training.loop import train
 jax.config.update("jax_num_cpu_devices", 4)
 cache_compilations()
 
-_LONGEST_FIRST = ("training", "data", "probing", "docs", "sweep", "selftest", "studies", "models")
+_LONGEST_FIRST = (
+    "training",
+    "data",
+    "probing",
+    "docs",
+    "sweep",
+    "viewer",
+    "selftest",
+    "studies",
+    "models",
+)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -85,7 +85,7 @@ def is_padded(problem: ParsedProblem, output: str) -> bool:
 def _check_plan(problem: ParsedProblem, written: Output, cut_off: bool) -> Verdict:
     """A plan is the needed parameters, each once and after its inputs, in any such order."""
     sentences = written.sentences
-    steps, end = _steps_of_plan(sentences, problem), len(sentences)
+    steps, end = steps_of_plan(sentences, problem), len(sentences)
 
     def first_fault(strict: bool) -> Fault | None:
         ending = _fault_in_ending(steps, problem.question, end, True)
@@ -108,7 +108,7 @@ def _check_plan(problem: ParsedProblem, written: Output, cut_off: bool) -> Verdi
     )
 
 
-def _steps_of_plan(sentences: list[str], problem: ParsedProblem) -> dict[int, str]:
+def steps_of_plan(sentences: list[str], problem: ParsedProblem) -> dict[int, str]:
     """By index, without the retries: a real parameter, and then the sentence "BACK."."""
     steps = dict(enumerate(sentences))
     for index, (name, following) in enumerate(itertools.pairwise(sentences)):

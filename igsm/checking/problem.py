@@ -71,6 +71,27 @@ class ParsedProblem:
         return sum(each.kind is Kind.INSTANCE for each in unneeded)
 
     @property
+    def mentioned(self) -> list[str]:
+        """The stated parameters, the question and all that they use, each after its inputs."""
+        found = {name for name, each in self.parameters.items() if each.kind is Kind.INSTANCE}
+        found.add(self.question)
+        for name in reversed(self.values):
+            if name in found:
+                found.update(self.parameters[name].inputs)
+        return [name for name in self.values if name in found]
+
+    @property
+    def distances(self) -> dict[str, int]:
+        """Of each needed parameter: the length of its shortest path from the question."""
+        distances, reached = {self.question: 0}, [self.question]
+        for name in reached:
+            for each in self.parameters[name].inputs:
+                if each not in distances:
+                    distances[each] = distances[name] + 1
+                    reached.append(each)
+        return distances
+
+    @property
     def op(self) -> int:
         return sum(self.parameters[name].operations for name in self.needed)
 

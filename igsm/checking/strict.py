@@ -28,7 +28,7 @@ _RETRY_ENDS = tuple(f" as {word}" for word in RETRY_WORDS)
 
 
 @dataclass(slots=True)
-class _Quantity:
+class Quantity:
     """What a letter or a number stands for."""
 
     value: int
@@ -53,7 +53,7 @@ class StrictReader:
 
     def __init__(self, problem: ParsedProblem) -> None:
         self._problem = problem
-        self._letters: dict[str, _Quantity] = {}
+        self.letters: dict[str, Quantity] = {}
         self._defined: set[str] = set()
         self.operations = 0
         self.unnecessary_operations = 0
@@ -65,7 +65,7 @@ class StrictReader:
             return Mistake.UNKNOWN_PARAMETER
         if not self._defined.issuperset(parameter.inputs):
             return Mistake.NOT_READY
-        clauses = _read_clauses(sentence, letter)
+        clauses = read_clauses(sentence, letter)
         if clauses is None:
             return Mistake.MALFORMED
 
@@ -73,7 +73,7 @@ class StrictReader:
         for clause in clauses:
             if unbound := self._bind(clause, mistakes):
                 return unbound
-        result = self._letters[letter]
+        result = self.letters[letter]
         if result.inputs != frozenset(parameter.inputs):
             return Mistake.WRONG_INPUTS
         if result.formula != polynomial.from_terms(parameter.terms, problem.modulus):
@@ -92,7 +92,7 @@ class StrictReader:
     def _bind(self, clause: re.Match[str], mistakes: list[Mistake]) -> Mistake | None:
         """Gives a clause's letter its meaning, or says why not. Lesser mistakes are collected."""
         letter, left, operator, right, *quoted, copied, result = clause.groups()
-        if letter in self._letters:
+        if letter in self.letters:
             return Mistake.LETTER_REUSED
         value, modulus = int(result), self._problem.modulus
         if operator:
@@ -104,26 +104,26 @@ class StrictReader:
             elif OPERATORS[operator](a.value, b.value) % modulus != value:
                 mistakes.append(Mistake.ARITHMETIC)
             formula = polynomial.combine(a.formula, operator, b.formula, modulus)
-            self._letters[letter] = _Quantity(value, a.inputs | b.inputs, formula)
+            self.letters[letter] = Quantity(value, a.inputs | b.inputs, formula)
         else:
             source = self._operand(copied or result, mistakes)
             if source is None:
                 return Mistake.UNKNOWN_LETTER
             if source.value != value:
                 mistakes.append(Mistake.MISQUOTED_VALUE)
-            self._letters[letter] = _Quantity(value, source.inputs, source.formula)
+            self.letters[letter] = Quantity(value, source.inputs, source.formula)
         return None
 
-    def _operand(self, written: str, mistakes: list[Mistake]) -> _Quantity | None:
+    def _operand(self, written: str, mistakes: list[Mistake]) -> Quantity | None:
         if written.isalpha():
-            return self._letters.get(written)
+            return self.letters.get(written)
         number = int(written)
         if not 0 <= number < self._problem.modulus:
             mistakes.append(Mistake.WRONG_FORMULA)
-        return _Quantity(number, frozenset(), {(): number} if number else {})
+        return Quantity(number, frozenset(), {(): number} if number else {})
 
 
-def _read_clauses(sentence: str, letter: str) -> list[re.Match[str]] | None:
+def read_clauses(sentence: str, letter: str) -> list[re.Match[str]] | None:
     """What follows the head, or None if it is not of the form "t = ...; so x = ..."."""
     texts = sentence.split("; ")[1:]
     if len(letter) != 1 or not texts or not texts[-1].startswith(f"so {letter} "):

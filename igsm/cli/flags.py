@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import math
+import sys
 from collections.abc import Sequence
 
 from igsm.errors import UserError
@@ -39,6 +40,10 @@ def add_trust_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--trust-code", action="store_true", help="run the block.py that the run directory holds"
     )
+
+
+def text_or_stdin(text: str) -> str:
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace") if text == "-" else text
 
 
 def positive(text: str) -> float:

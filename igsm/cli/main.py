@@ -20,6 +20,7 @@ COMMANDS = {
     "train": "train a model, or resume its run",
     "eval": "evaluate and probe a run's checkpoint",
     "solve": "have a run's model solve one problem",
+    "view": "write a page that shows a run's model at work on single problems",
     "sweep": "train, evaluate and probe a grid of models, or resume it",
     "status": "show where each cell of a sweep stands",
     "report": "write the page, figures and CSV of a run, a sweep or a study",

@@ -1,6 +1,5 @@
 """`igsm solve`: a run's model solves one problem, typed or drawn by index."""
 
-import sys
 from collections.abc import Sequence
 
 from igsm.cli import flags
@@ -39,12 +38,7 @@ def main(argv: Sequence[str]) -> int:
     if args.op is not None:
         (problems,) = exact_sets(config, [args.op], [args.split])
     if args.index is None:
-        text = (
-            sys.stdin.buffer.read().decode("utf-8-sig", "replace")
-            if args.problem == "-"
-            else args.problem
-        )
-        record, prompt = read_user_problem(text, problems)
+        record, prompt = read_user_problem(flags.text_or_stdin(args.problem), problems)
 
     cache_compilations()
     mesh = make_mesh(config.mesh.fsdp)

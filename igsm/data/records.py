@@ -1,15 +1,17 @@
 """Streams problems to the host: as records of text, or as rows of token ids."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from igsm.data.feasibility import CHUNK, check_feasible, draw_chunk
 from igsm.data.graphs.labels import Facts, facts_of
 from igsm.data.graphs.problems import Problems
+from igsm.data.graphs.structure import Names
 from igsm.data.settings import ProblemSet, Style, World
 from igsm.data.source import MAX_INDEX, Capacity, Source
 from igsm.data.text.sentences import longest_problem, tokens_of
@@ -67,6 +69,17 @@ def _layers(world: World, problems: Problems, lane: int) -> dict[str, list[str]]
         category: [names[item] for item in items[layer, : widths[layer]]]
         for layer, (category, names) in enumerate(listed[: np.count_nonzero(widths)])
     }
+
+
+def names_of(world: World, structures: Sequence[dict[str, list[str]]]) -> Names:
+    """The generator's form of some records' `layers`, each with up to four items."""
+    listed = categories(world)
+    tops = [[name for name, _ in listed].index(next(iter(layers))) for layers in structures]
+    items = np.zeros((4, 4, len(structures)), np.int32)
+    for lane, (top, layers) in enumerate(zip(tops, structures, strict=True)):
+        for layer, own in enumerate(layers.values()):
+            items[layer, : len(own), lane] = list(map(listed[top + layer][1].index, own))
+    return Names(jnp.array(tops), jnp.array(items))
 
 
 def slot_names(layers: dict[str, list[str]]) -> dict[int, str]:

@@ -16,26 +16,29 @@ def read_user_problem(text: str, trained_on: ProblemSet) -> tuple[Record, np.nda
 
     A model of plans also takes a problem with numbers, which are left out.
     """
-    world, words = trained_on.world, vocabulary(trained_on.world)
+    world = trained_on.world
     (problem, question), plans = split_question(text), not world.kind.has_numbers
     if not question or (asks_for_plan(question) and not plans):
         raise UserError(f'the problem has no question of the form "{world.kind.question_form}"')
-    parts = _as_plan(world, problem, question) if plans else {"p": problem, "q": question}
-    posed = "".join(f" {parts[part]}" for part in trained_on.format)
-    prompt = words.encode(as_prompt(world, posed))
-    record = {
-        "problem": parts["p"],
-        "question": parts["q"],
-        "layers": infer_layers(parts["p"], parts["q"], hierarchies(world)),
-        "modulus": world.modulus,
-    }
+    if plans:
+        problem, question = _as_plan(world, problem, question)
+    record: Record = {"problem": problem, "question": question}
+    prompt = prompt_of(record, trained_on)
+    layers = infer_layers(problem, question, hierarchies(world))
+    record |= {"layers": layers, "modulus": world.modulus}
     parse_problem(record)
-    return record, np.array(prompt)
+    return record, prompt
 
 
-def _as_plan(world: World, problem: str, question: str) -> dict[str, str]:
+def prompt_of(record: Record, trained_on: ProblemSet) -> np.ndarray:
+    parts = {"p": record["problem"], "q": record["question"]}
+    posed = "".join(f" {parts[part]}" for part in trained_on.format)
+    return np.array(vocabulary(trained_on.world).encode(as_prompt(trained_on.world, posed)))
+
+
+def _as_plan(world: World, problem: str, question: str) -> tuple[str, str]:
     needs = (
         f"{each.name} needs {', '.join(each.inputs) or 'nothing'}."
         for each in read_statements(problem, question)
     )
-    return {"p": " ".join(needs), "q": as_question(world, read_question(question))}
+    return " ".join(needs), as_question(world, read_question(question))

@@ -44,12 +44,8 @@ def _draw_structure(axes: Axes, problem: ParsedProblem) -> None:
 
 def _rows(problem: ParsedProblem) -> list[list[str]]:
     """The stated parameters and the totals in use, each one row below its last input."""
-    shown = {name for name, each in problem.parameters.items() if each.kind is Kind.INSTANCE}
-    shown.add(problem.question)
-    for name in reversed(problem.values):
-        if name in shown:
-            shown.update(problem.parameters[name].inputs)
-    depth = {name: height for name, height in problem.heights.items() if name in shown}
+    heights = problem.heights
+    depth = {name: heights[name] for name in problem.mentioned}
     ordered = sorted(depth, key=lambda name: name not in problem.needed)
     return [
         [name for name in ordered if depth[name] == row] for row in range(max(depth.values()) + 1)

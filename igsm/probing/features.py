@@ -17,7 +17,7 @@ class EmbeddingUpdate(NamedTuple):
     up_RD: Array
 
 
-def _positions_and_mask(samples: Samples) -> tuple[Array, Array]:
+def positions_and_mask(samples: Samples) -> tuple[Array, Array]:
     """Each sample's tokens see their cut of the text and themselves, as if they followed it."""
     place_T = jnp.arange(samples.tokens.shape[1])
     starts_BS = jnp.concatenate([samples.shared[:, None], samples.ends[:, :-1]], axis=1)
@@ -40,6 +40,6 @@ def features(
     x_BTD = model.embed(samples.tokens)
     if update is not None:
         x_BTD += jnp.dot(update.down_VR[samples.tokens], update.up_RD, precision="highest")
-    states_LBTD = model.states(x_BTD, *_positions_and_mask(samples), depth)[1:]
+    states_LBTD = model.states(x_BTD, *positions_and_mask(samples), depth)[1:]
     last_1BS1 = jnp.maximum(samples.ends - 1, 0)[None, :, :, None]
     return jax.nn.standardize(jnp.take_along_axis(states_LBTD, last_1BS1, axis=2), epsilon=1e-5)

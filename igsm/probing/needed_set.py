@@ -17,6 +17,7 @@ from igsm.data import ProblemSet, World
 from igsm.data.graphs.dependencies import every_slot
 from igsm.data.graphs.labels import Facts
 from igsm.data.graphs.structure import Names
+from igsm.data.integers.bitsets import SLOTS
 from igsm.data.records import Chunk
 from igsm.data.text.sentences import parameter_number
 from igsm.data.text.vocabulary import vocabulary
@@ -52,8 +53,12 @@ def head_count(world: World) -> int:
     return 4 * world.hierarchies * items * (items + 3)
 
 
+def suits(world: World) -> bool:
+    return head_count(world) <= _MOST_HEADS
+
+
 def check_world(world: World) -> None:
-    if head_count(world) > _MOST_HEADS:
+    if not suits(world):
         raise UserError(
             f"probe.layer_method={METHOD} fits a head for each parameter's name, and this world "
             "has too many; it needs data.ordered_names, or a smaller data.category_size"
@@ -97,17 +102,27 @@ class NeededSet:
         for chunk, drawn in streams.test_labels(config, [self._nece], problems, among, count):
             drawn = jax.device_get(drawn)
             lanes = np.flatnonzero(drawn.valid.any(1))
-            asked = np.take_along_axis(self._heads_of(chunk), drawn.queries.a, axis=1)[lanes]
-            guesses = []
-            for model, (weights_LDP, bias_LP) in zip(self._models, self._fitted, strict=True):
-                logits_LNP = self._states(model, chunk, lanes) @ weights_LDP + bias_LP[:, None]
-                guesses.append(np.take_along_axis(logits_LNP, asked[None], axis=2) > 0)
+            asked = self.heads_of(chunk.problems.names, drawn.queries.a)
+            guesses = self.log_odds(chunk.tokens[lanes], asked[lanes]) > 0
             for layer, tally in tallies.items():
                 at_layer = (Guesses(each[layer - 1], each[layer - 1]) for each in guesses)
                 tally.add(drawn.labels[lanes, :, 0], drawn.valid[lanes], *at_layer)
                 tally.add_rule(drawn.labels[..., 0], drawn.valid, drawn.by_rule[..., 0])
         which = {"metric": self._nece.name, "method": METHOD}
         return [which | {"layer": x} | among.shown() | tally.line() for x, tally in tallies.items()]
+
+    def heads_of(self, names: Names, slots_NS: np.ndarray) -> np.ndarray:
+        heads = np.asarray(_head_of_each_slot(self._world, names))
+        heads = heads.clip(0, head_count(self._world) - 1)  # a slot that does not exist has none
+        return np.take_along_axis(heads, slots_NS, axis=1)
+
+    def log_odds(self, tokens_NT: np.ndarray, heads_NS: np.ndarray) -> np.ndarray:
+        """[2, layers, N, S]: that those are needed, by the trained model and the untrained one."""
+        each_LNP = (
+            self._states(model, tokens_NT) @ weights_LDP + bias_LP[:, None]
+            for model, (weights_LDP, bias_LP) in zip(self._models, self._fitted, strict=True)
+        )
+        return np.stack([np.take_along_axis(x, heads_NS[None], axis=2) for x in each_LNP])
 
     @property
     def _models(self) -> tuple[Transformer, Transformer]:
@@ -129,9 +144,7 @@ class NeededSet:
 
     def _fit(self, model: Transformer, blank: Heads) -> Heads:
         chunks, labels_NP = self._fitting_problems
-        states_LND = np.concatenate(
-            [self._states(model, chunk, np.arange(len(chunk.indices))) for chunk in chunks], axis=1
-        )
+        states_LND = np.concatenate([self._states(model, chunk.tokens) for chunk in chunks], axis=1)
         used = np.flatnonzero((labels_NP >= 0).any(0))
         heads, labels_NP = Heads(*map(np.copy, blank)), labels_NP[:, used]
         for layer, states_ND in enumerate(states_LND):
@@ -152,18 +165,14 @@ class NeededSet:
             facts: Facts = streams.chunk_facts(config, chunk)
             lanes, slots = np.nonzero(np.asarray(facts.exists)[: len(chunk.indices)])
             labels.append(np.full((len(chunk.indices), head_count(self._world)), -1, np.int8))
-            heads = self._heads_of(chunk)[lanes, slots]
+            heads = self.heads_of(chunk.problems.names, np.arange(SLOTS)[None])[lanes, slots]
             labels[-1][lanes, heads] = np.asarray(facts.needed)[lanes, slots]
         return chunks, np.concatenate(labels)
 
-    def _heads_of(self, chunk: Chunk) -> np.ndarray:
-        heads = np.asarray(_head_of_each_slot(self._world, chunk.problems.names))
-        return heads.clip(0, head_count(self._world) - 1)  # a slot that does not exist has none
-
-    def _states(self, model: Transformer, chunk: Chunk, lanes: np.ndarray) -> np.ndarray:
-        """[layers, lanes, width], at the last token of the statements and the question."""
+    def _states(self, model: Transformer, tokens_NT: np.ndarray) -> np.ndarray:
+        """[layers, N, width], at the last token of the statements and the question."""
         words = vocabulary(self._world)
-        tokens = np.pad(chunk.tokens[lanes], ((0, 0), (1, 0)), constant_values=words.end)
+        tokens = np.pad(tokens_NT, ((0, 0), (1, 0)), constant_values=words.end)
         last_of_prompt = words.ends_prompt[tokens].argmax(1, keepdims=True)
         ends = last_of_prompt if self._world.kind.has_markers else last_of_prompt + 1
         samples = Samples(
