@@ -22,6 +22,10 @@ _READINGS = {
 }
 
 
+def in_words(group: Group, shape: Shape) -> str:
+    return shape_label(group, shape, " parameters")
+
+
 def headline(found: Sequence[Difference], name: str) -> list[Difference]:
     """On one set: one against the other, and the largest step in depth and in width."""
     head_to_head, deeper, wider = (
@@ -59,7 +63,7 @@ def of_shapes(on_split: SplitScores, found: Sequence[Difference]) -> Iterator[Te
         yield Text(f"Unfinished: step {group.step:,} of {group.config.train.steps:,}.", "warning")
     chosen = headline(found, on_split.focus[0])
     for pair in (each.pair for each in chosen):
-        labels = [shape_label(group, shape) for shape in (pair.shape, pair.against)]
+        labels = [in_words(group, shape) for shape in (pair.shape, pair.against)]
         on_sets = [x for x in found if x.pair == pair and x.set in on_split.focus]
         yield from of_comparison(labels, on_sets, on_split.split)
     for shape in () if chosen else group.shapes:
@@ -76,7 +80,7 @@ def _of_one_shape(on_split: SplitScores, shape: Shape) -> Iterator[Text]:
             share = f"{percent(statistics.fmean(values))}% of {on_split.split} problems of {name}"
             shares.append(f"{share} (95% interval {ends}, over {over})")
     if shares:
-        yield Text(f"{shape_label(on_split.group, shape)} solves {shares[0]}.", "answer")
+        yield Text(f"A model of {in_words(on_split.group, shape)} solves {shares[0]}.", "answer")
     if shares[1:]:
         yield Text(f"It solves {'; '.join(shares[1:])}.", "note")
 

@@ -15,7 +15,6 @@ from igsm.report import answers
 from igsm.report.drawing import (
     accuracy_label,
     means_and_seeds,
-    shape_label,
     shape_style,
     shared_legend,
     size_text,
@@ -159,7 +158,7 @@ def _answers(family: Group, on_split: SplitScores, found: Sequence[AtBudget]) ->
     """At the largest budget that both sides reach."""
     largest = {(each.difference.pair, each.set): each.difference for each in found}
     for pair in dict.fromkeys(pair for pair, _ in largest):
-        labels = [shape_label(family, shape) for shape in (pair.shape, pair.against)]
+        labels = [answers.in_words(family, shape) for shape in (pair.shape, pair.against)]
         on_sets = [difference for (own, _), difference in largest.items() if own == pair]
         yield from answers.of_comparison(labels, on_sets, on_split.split)
 

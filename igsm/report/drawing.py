@@ -41,11 +41,11 @@ def shape_style(group: Group, shape: Shape) -> dict[str, Any]:
     }
 
 
-def shape_label(group: Group, shape: Shape) -> str:
+def shape_label(group: Group, shape: Shape, unit: str = "") -> str:
     """Short, unless another of the group would get the same label."""
 
     def label(shape: Shape) -> str:
-        return f"{shape.depth_text} ({size_text(shape.parameters)})"
+        return f"{shape.depth_text} ({size_text(shape.parameters)}{unit})"
 
     twins = [each for each in group.shapes if label(each) == label(shape)]
     return label(shape) if len(twins) == 1 else f"{label(shape)}: {shape.name}"

@@ -86,7 +86,7 @@ def test_the_page_opens_with_its_answer_and_a_figure_and_then_its_contents(repor
     page = Page(report / "index.html")
     (answer,) = [text for text in page.texts if " points on " in text]
     assert re.fullmatch(
-        r"4 layers \(\S+\) against 1 layer \(\S+\): \+50.0 points on test problems of op<=3 "
+        r"4 layers \(.*\) against 1 layer \(.*\): \+50.0 points on test problems of op<=3 "
         r"\(75.0 against 25.0%; 95% interval \+19.0 to \+69.9, over problems\), but with one.*",
         answer,
     )
