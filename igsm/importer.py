@@ -150,8 +150,11 @@ def _with_tokenizer(
     ends: Sequence[Sequence[int]],
     given: Mapping[str, str],
 ) -> ConfigDict:
-    if problem_set(config).world.kind.has_token_per_use:
-        raise UserError("a model of plans must have our own token ids, and no other tokenizer")
+    if problem_set(config).world.has_token_per_use:
+        raise UserError(
+            f"with data.tokens={config.data.tokens}, a model must have our own token ids, and no "
+            "other tokenizer"
+        )
     if unknown := set(given) - set(Markers._fields):
         raise UserError(f"no marker {min(unknown)!r}; choose from {', '.join(Markers._fields)}")
     size, text = settings["vocab_size"], tokenizer.to_str()

@@ -158,47 +158,16 @@ def planning_beyond() -> Sweep:
     return _for_cpus(grid({"": config}, changes), "accuracy", "layers")
 
 
-def _first_design() -> ConfigDict:
-    config = load_config("planning")
-    config.data.update(max_ip=14, context=64)
-    config.train.update(steps=4_000, batch_size=24)
-    config.eval.update(context=96, max_ip=20)
-    return config
-
-
-def planning_first() -> Sweep:
-    """The main comparison with fewer distractors and half the tokens, where it falls short."""
-    cells = _main_pair(_first_design(), seeds=3)
-    return _for_cpus(cells, "accuracy", "layers", "rewiring")
-
-
-def _short_planning() -> ConfigDict:
-    """Half a run of the first design, with a seed of its own. It meets no test problem."""
-    config = _first_design()
-    config.seed = 100
-    config.train.update(steps=2_000, log_every=1)
-    config.eval.update(ops=(), splits=("train",), problems=1_024)
-    return config
-
-
-def planning_trials() -> Sweep:
-    """The pilot's 8 layers, and one change of it at a time."""
-    pilot = {"model.norm": "rms", "model.biases": "none", "data.targets": "drawn"}
-    papers_embedding = {"model.embedding": "table", "model.tied": True, "model.embedding_std": 0.16}
-    changes = {
-        "pilot": {},
-        "valid-targets": {"data.targets": "valid"},
-        "layer-norm": {"model.norm": "layer"},
-        "biases": {"model.biases": "all"},
-        "tied-table": papers_embedding,
-    }
-    return _for_cpus(grid({"": _short_planning()}, {"": pilot}, changes), "accuracy")
-
-
-def planning_rates() -> Sweep:
-    """The lowest mean loss over the last 200 steps wins."""
-    cells = grid({"": _short_planning()}, _shapes(PLANNING_SHAPES), RATES)
-    return _for_cpus(cells, "accuracy")
+def whole_rates() -> Sweep:
+    """Short runs with a seed of their own, which meet no test problem. The lowest loss wins."""
+    config = load_config("whole", {"seed": 100, "train.steps": 4_000, "train.eval_every": 1_000})
+    config.eval.update(splits=("train",), ops=())
+    shapes = {name: keys for name, keys in _shapes(PLANNING_SHAPES).items() if name in MAIN_PAIR}
+    # Without a token for each use, the model has to find a parameter's use from its neighbours.
+    direct = {"data.tokens": "direct", "model.embedding": "table", "model.tied": True}
+    direct |= {"model.embedding_std": 0.16}
+    trials = {f"{name}-direct": keys | direct for name, keys in shapes.items()}
+    return _for_cpus(grid({"": config}, shapes, RATES) + grid({"": config}, trials), "accuracy")
 
 
 def smoke() -> Sweep:
@@ -209,8 +178,8 @@ def smoke() -> Sweep:
 
 
 def get_config(name: str = "") -> Sweep:
-    plans = (planning, planning_beyond, planning_first, planning_trials, planning_rates)
-    sweeps = {each.__name__: each for each in (paper, weekend, gpu, *plans, cpu, cpu_rates, smoke)}
+    for_cpus = (planning, planning_beyond, whole_rates, cpu, cpu_rates, smoke)
+    sweeps = {each.__name__: each for each in (paper, weekend, gpu, *for_cpus)}
     if name not in sweeps:
         raise UserError(f"choose one of {', '.join(f'depth_width:{each}' for each in sweeps)}")
     return sweeps[name]()

@@ -10,9 +10,9 @@ from jax import Array, lax
 
 from igsm.data.rows import Role, Rows
 from igsm.data.settings import World
-from igsm.data.text.plan import Use
 from igsm.data.text.vocabulary import Vocabulary, vocabulary
 from igsm.language.phrases import MARKERS, Phrase
+from igsm.language.uses import Use
 
 
 class Part(enum.IntEnum):
@@ -39,7 +39,7 @@ class Batch:
     @staticmethod
     def of(rows: Rows, world: World) -> "Batch":
         words = vocabulary(world)
-        parts = _parts_of_plans if world.kind.has_token_per_use else _parts_of_text
+        parts = _parts_of_plans if world.kind.is_plan else _parts_of_text
         is_marker = np.isin(words.tokens, list(MARKERS))
         part = jnp.where(jnp.asarray(is_marker)[rows.tokens], Part.MARKER, parts(rows, words))
         return Batch(rows.tokens, part, _steps(rows, words, part == Part.STEP), rows.roles, words)

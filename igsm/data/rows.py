@@ -85,9 +85,7 @@ def pack_rows(source: Source, indices: Array, context: int, questions: int = 1) 
     tokens, roles = spell(table, end.marks, jnp.where(end.failed, 0, end.filled))
     if questions > 1:
         roles = jnp.where(end.opens_question, np.int8(Role.QUESTION), roles)
-    return Rows(
-        tokens.T, roles.T, end.places_earlier.T if style.world.kind.has_token_per_use else None
-    )
+    return Rows(tokens.T, roles.T, end.places_earlier.T if style.world.kind.is_plan else None)
 
 
 @functools.partial(jax.jit, static_argnames="style")

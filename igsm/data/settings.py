@@ -19,7 +19,7 @@ MAX_IP = 48
 MAX_MODULUS = 100
 MAX_QUESTIONS = 32
 BUCKETS = 23
-TOKENS = ("gpt2", "word", "name", "parameter", "terse", "direct", "plan")
+TOKENS = ("gpt2", "word", "name", "parameter", "terse", "direct", "uses", "plan")
 SPLITS = {"train": range(16), "test": range(16, BUCKETS), "all": range(BUCKETS)}
 
 
@@ -49,15 +49,27 @@ class World:
     @property
     def whole_parameters(self) -> bool:
         """Whether "A's B" is one token."""
-        return self.tokens in ("parameter", "terse", "direct", "plan")
+        return self.tokens in ("parameter", "terse", "direct", "uses", "plan")
+
+    @property
+    def names_operands(self) -> bool:
+        """Whether a solution's tokens name a parameter where its text has the letter."""
+        return self.tokens in ("direct", "uses")
+
+    @property
+    def has_token_per_use(self) -> bool:
+        """Whether a parameter has one as subject, operand, question and step."""
+        return self.tokens in ("uses", "plan")
 
     def __post_init__(self) -> None:
         require_within("modulus", self.modulus, 2, MAX_MODULUS)
         require_within("hierarchies", self.hierarchies, 1, 4)
         require_within("category_size", self.category_size, 4, 100)
         require_among(vars(self), "tokens", TOKENS)
-        if self.tokens == "direct" and not self.ordered_letters:
-            raise UserError("the direct tokens leave the letters out, so they need ordered_letters")
+        if self.names_operands and not self.ordered_letters:
+            raise UserError(
+                f"the {self.tokens} tokens leave the letters out, so they need ordered_letters"
+            )
         if self.category_size > GROUP_SIZE and self.category_size % GROUP_SIZE:
             raise UserError(
                 f"a category_size above 20 must be a multiple of 20, not {self.category_size}"

@@ -28,10 +28,10 @@ def export(workdir: epath.PathLike, out: epath.PathLike, step: int | None = None
     world, context = problem_set(run.config).world, run.config.eval.context
     if run.config.imported.tokenizer:
         raise UserError(f"{run.path} was imported; use the folder that it came from")
-    if world.kind.has_token_per_use:
+    if world.has_token_per_use:
         raise UserError(
-            "a run with data.tokens=plan cannot be exported: a parameter's token depends on its "
-            "place in the sentence, which a tokenizer's rules cannot say"
+            f"a run with data.tokens={world.tokens} cannot be exported: a parameter's token "
+            "depends on its place in the sentence, which a tokenizer's rules cannot say"
         )
     try:
         settings = neox_settings(model_config(run.config), context, vocabulary(world).end)

@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from igsm.language.phrases import LETTERS, MARKERS, Phrase
+from igsm.language.uses import without_use
 
 
 def with_letters(tokens: Iterable[str]) -> Iterator[str]:
@@ -57,7 +58,7 @@ def without_letters(tokens: Iterable[str]) -> Iterator[str]:
             if token != Phrase.SO or intermediates:
                 yield token
         elif Phrase.POSSESSIVE in previous:
-            meanings[token], intermediates = previous, 0
+            meanings[token], intermediates = without_use(previous), 0
         elif previous == Phrase.THEN:
             meanings[token] = LETTERS[intermediates % len(LETTERS)]
             intermediates += 1

@@ -1,6 +1,6 @@
-"""Reads the whole needed set at the question's last token, by a linear head for each parameter.
+"""Reads the whole needed set at the prompt's last token, by a linear head for each parameter.
 
-No token is added to the text, so the model meets nothing that it was not trained on.
+That token chooses the first step, and none is added that the model was not trained on.
 """
 
 import functools
@@ -170,11 +170,10 @@ class NeededSet:
         return chunks, np.concatenate(labels)
 
     def _states(self, model: Transformer, tokens_NT: np.ndarray) -> np.ndarray:
-        """[layers, N, width], at the last token of the statements and the question."""
+        """[layers, N, width], at the last token of each prompt."""
         words = vocabulary(self._world)
         tokens = np.pad(tokens_NT, ((0, 0), (1, 0)), constant_values=words.end)
-        last_of_prompt = words.ends_prompt[tokens].argmax(1, keepdims=True)
-        ends = last_of_prompt if self._world.kind.has_markers else last_of_prompt + 1
+        ends = words.ends_prompt[tokens].argmax(1, keepdims=True) + 1
         samples = Samples(
             tokens, ends[:, 0], ends, ends, ends > 0, np.arange(len(ends))[:, None, None]
         )

@@ -69,7 +69,7 @@ def _measure(evaluated: EvaluatedModel, problems: ProblemSet) -> list[Line]:
     words, by_distance = solving.words, collections.defaultdict(list)
     trained = trained_positions(evaluated.config)
     most, pattern = 1, _CHOSEN_IN_A_PLAN
-    if not solving.world.kind.has_token_per_use:
+    if not solving.world.kind.is_plan:
         most = len(words.encode(Phrase.DEFINE + Phrase.AS)) + longest_mention(solving.world)
         most, pattern = most * (_TOKENS_A_WORD if solving.tokenized else 1), _CHOSEN
     for group in solving.together(draw(evaluated.config, problems, evaluated.config.eval.problems)):

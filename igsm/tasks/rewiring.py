@@ -14,20 +14,20 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from ml_collections import ConfigDict
 
-from igsm.data import ProblemSet, World
+from igsm.data import ProblemSet
 from igsm.data.graphs.labels import Facts
 from igsm.data.graphs.parameters import is_instance
 from igsm.data.integers.bitsets import SLOTS
 from igsm.data.records import Record, slot_names
-from igsm.data.text.plan import Use
 from igsm.data.text.vocabulary import vocabulary
-from igsm.data.text.wording import as_prompt
 from igsm.errors import UserError
 from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.evaluation.intervals import mean_line
 from igsm.evaluation.sets import plain_set
+from igsm.evaluation.user_problem import prompt_of
 from igsm.figures.axes import grid_of_plots
 from igsm.figures.tables import Table, grouped, percent
+from igsm.language.uses import Use
 from igsm.probing import prompt_pairs
 from igsm.probing.probe_group import check_splits
 from igsm.probing.prompt_pairs import Offer, PairBatch, PromptPair
@@ -44,7 +44,7 @@ CAPTION = (
 
 
 def _rewirings(
-    world: World, record: Record, facts: Facts, rng: np.random.Generator
+    problems: ProblemSet, record: Record, facts: Facts, rng: np.random.Generator
 ) -> Iterator[Offer]:
     """The old operand and the new are both stated to need nothing. Only one is ever needed."""
     stated = facts.in_graph & np.asarray(is_instance(np.arange(SLOTS)))  # type: ignore[arg-type]
@@ -54,21 +54,23 @@ def _rewirings(
     for old in rng.permutation(np.flatnonzero(swappable)).tolist() if len(spare) else ():
         user, distance = int(users[:, old].argmax()), int(facts.distance[old])
         slots = (user, old, int(rng.choice(spare)))
-        yield distance, functools.partial(_spell, world, record, slots, distance)
+        yield distance, functools.partial(_spell, problems, record, slots, distance)
 
 
-def _spell(world: World, record: Record, slots: Sequence[int], distance: int) -> PromptPair:
+def _spell(problems: ProblemSet, record: Record, slots: Sequence[int], distance: int) -> PromptPair:
+    world = problems.world
     words, names = vocabulary(world), slot_names(record["layers"])
     # A parameter's ids are side by side, and end with its step's.
-    user, old, new = (words.encode(f" {names[x]}.")[0] - Use.STEP for x in slots)
-    donor = words.encode(as_prompt(world, f" {record['problem']} {record['question']}"))
+    steps = (words.encode(world.kind.step_opening.format(names[x]))[0] for x in slots)
+    user, old, new = (step - Use.STEP for step in steps)
+    donor = prompt_of(record, problems).tolist()
     receiver = list(donor)
     receiver[donor.index(old + Use.OPERAND, donor.index(user + Use.SUBJECT))] = new + Use.OPERAND
     return PromptPair(donor, receiver, (old + Use.STEP, new + Use.STEP), distance)
 
 
 def rewired_pairs(config: ConfigDict, problems: ProblemSet) -> list[PromptPair]:
-    on_offer = functools.partial(_rewirings, problems.world)
+    on_offer = functools.partial(_rewirings, problems)
     return prompt_pairs.find_pairs(config, problems, on_offer, nearest=1)
 
 
@@ -141,8 +143,8 @@ def _plot(lines: Sequence[Line], _: ConfigDict) -> Figure | None:
 
 def _check(config: ConfigDict) -> None:
     check_splits(config)
-    if not plain_set(config).world.kind.has_token_per_use:
-        raise UserError("the task rewiring needs data.tokens=plan; for this run, use patching")
+    if not plain_set(config).world.has_token_per_use:
+        raise UserError("the task rewiring needs data.tokens=plan or uses; here, use patching")
 
 
 TASK = Task.per_set(

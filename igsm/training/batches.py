@@ -37,7 +37,7 @@ def row_order(config: ConfigDict) -> grain.MapDataset[int]:
 def batch_shapes(config: ConfigDict, mesh: Mesh) -> Rows:
     shape = (config.train.batch_size, config.data.context)
     array: Any = jax.ShapeDtypeStruct(shape, np.int32, sharding=batch_sharding(mesh))
-    return Rows(array, array, array if problem_set(config).world.kind.has_token_per_use else None)
+    return Rows(array, array, array if problem_set(config).world.kind.is_plan else None)
 
 
 @functools.partial(jax.jit, static_argnames=("context", "mesh", "questions"))

@@ -7,6 +7,7 @@ from igsm.data.settings import World
 from igsm.data.text.plan import PLAN_MARKERS, tokens_of_parameter
 from igsm.data.text.wording import categories
 from igsm.language.phrases import LEAD_INS, LETTERS, Phrase
+from igsm.language.uses import MARKS
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ def _parameters(world: World) -> list[str]:
 
 @functools.cache
 def phrasebook(world: World) -> Phrasebook:
-    if world.kind.has_token_per_use:
+    if world.kind.is_plan:
         texts = [phrase.value if phrase in PLAN_MARKERS else "" for phrase in Phrase]
         uses = [token for name in _parameters(world) for token in tokens_of_parameter(name)]
         # Last, so that no other token's id depends on it.
@@ -49,13 +50,15 @@ def phrasebook(world: World) -> Phrasebook:
     names = [
         name and f" {name}" for category, items in categories(world) for name in (*items, category)
     ]
-    whole = world.whole_parameters
+    whole, marks = world.whole_parameters, MARKS if world.has_token_per_use else ("",)
     kinds = [
         LEAD_INS,
         LETTERS,
         [f" {number}" for number in range(world.modulus)],
         [] if whole else names,
-        _parameters(world) if whole else [name and f"{name}'s" for name in names],
+        [name and name + mark for name in _parameters(world) for mark in marks]
+        if whole
+        else [name and f"{name}'s" for name in names],
     ]
     texts, starts = [phrase.value for phrase in Phrase], []
     for kind in kinds:

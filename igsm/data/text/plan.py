@@ -7,22 +7,11 @@ Each parameter has a token for each use, so nothing else is needed between them.
 and then "BACK.".
 """
 
-import enum
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 
 from igsm.language.phrases import Phrase
-
-
-class Use(enum.IntEnum):
-    """A token's id is four times its parameter's number, plus its use."""
-
-    SUBJECT = 0
-    OPERAND = 1
-    QUESTION = 2
-    STEP = 3
-
 
 # As many as there are uses, so that they take the ids of one parameter.
 PLAN_MARKERS = (Phrase.END, Phrase.PROBE_START, Phrase.PROBE_MID, Phrase.PROBE_END)

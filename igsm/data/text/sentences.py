@@ -24,9 +24,9 @@ from igsm.data.kinds import PLANNING, WHOLE_SOLUTIONS
 from igsm.data.settings import ProblemSet, Style, World
 from igsm.data.source import Capacity, most_retries
 from igsm.data.text.phrasebook import phrasebook, piece
-from igsm.data.text.plan import Use
 from igsm.data.text.vocabulary import vocabulary
 from igsm.language.phrases import Phrase
+from igsm.language.uses import Use
 
 FIXED = -1  # in `places_earlier`: a retry's token, whose place no step could have taken
 
@@ -87,12 +87,14 @@ def _names_in(names: Names, parameter: Array) -> tuple[Array, Array, Array]:
     return names.top_category + layer, owner, child
 
 
-def mention(world: World, names: Names, parameter: Array) -> tuple[Array, Array]:
-    """The two pieces of "A's B". With the plan tokens, it is the operand's."""
+def mention(
+    world: World, names: Names, parameter: Array, use: Use = Use.OPERAND
+) -> tuple[Array, Array]:
+    """The two pieces of "A's B"."""
     book = phrasebook(world)
     if world.whole_parameters:
         number = parameter_number(world, names, parameter)
-        number = len(Use) * number + Use.OPERAND if world.kind.has_token_per_use else number
+        number = len(Use) * number + use if world.has_token_per_use else number
         return book.owners + number, jnp.zeros_like(number)
     category, owner, child = _names_in(names, parameter)
     stride = world.category_size + 1
@@ -102,14 +104,13 @@ def mention(world: World, names: Names, parameter: Array) -> tuple[Array, Array]
 
 
 def _use(world: World, problems: Problems, parameter: Array, use: Use) -> Array:
-    operand, _ = mention(world, problems.names, parameter)
-    return jnp.where(parameter != NONE, operand - Use.OPERAND + use, EMPTY)
+    return jnp.where(parameter != NONE, mention(world, problems.names, parameter, use)[0], EMPTY)
 
 
 def _statements(world: World, problems: Problems) -> Array:
     book, sentences = phrasebook(world), problems.sentences
     present, count = sentences.parameter != NONE, sentences.input_count()
-    subject = mention(world, problems.names, sentences.parameter)
+    subject = mention(world, problems.names, sentences.parameter, Use.SUBJECT)
     pieces = _only(present, Phrase.STATE, *subject, Phrase.EQUALS)
     pieces += _only(sentences.joint != NO_NUMBER, book.numbers + sentences.number)
     for place, parameter in enumerate(sentences.inputs):
@@ -122,7 +123,7 @@ def _statements(world: World, problems: Problems) -> Array:
 
 def _question(world: World, problems: Problems) -> Array:
     book = phrasebook(world)
-    owner, owned = mention(world, problems.names, problems.question[None])
+    owner, owned = mention(world, problems.names, problems.question[None], Use.QUESTION)
     if world.whole_parameters:
         return _in_turn(_only(True, Phrase.HOW_MANY, owner, Phrase.HAVE))
     plain_owner = owner - book.owners + book.names
@@ -132,7 +133,7 @@ def _question(world: World, problems: Problems) -> Array:
 def _solution(world: World, problems: Problems) -> Pieces:
     book, operations, values = phrasebook(world), problems.operations, problems.values
     present = operations.parameter != NONE
-    opens, direct = present & operations.first, world.tokens == "direct"
+    opens, direct = present & operations.first, world.names_operands
 
     def variable(number: Array) -> Array:
         if not direct:
@@ -145,11 +146,11 @@ def _solution(world: World, problems: Problems) -> Pieces:
     pieces: list[Array] = []
     for mistakes in problems.mistakes:
         mistake = at(mistakes, operations.step)
-        begun = (Phrase.DEFINE, *mention(world, problems.names, mistake), Phrase.AS)
+        begun = (Phrase.DEFINE, *mention(world, problems.names, mistake, Use.STEP), Phrase.AS)
         pieces += _only(opens & (mistake != NONE), *begun, Phrase.BACK)
     roles = ([Role.MISTAKE] * 4 + [Role.SOLUTION]) * len(problems.mistakes)
 
-    subject = mention(world, problems.names, operations.parameter)
+    subject = mention(world, problems.names, operations.parameter, Use.STEP)
     pieces += _only(opens, Phrase.DEFINE, *subject, Phrase.AS)
     pieces += _only(opens & (not direct), variable(operations.step_variable))
     joint = jnp.where(operations.last, piece(Phrase.SO), piece(Phrase.THEN))
@@ -293,7 +294,7 @@ def longest_problem(problems: ProblemSet, capacity: Capacity | None = None) -> i
     """A number of tokens that holds any problem of the set."""
     capacity = capacity or Capacity.covering(problems)
     retries = most_retries(problems.retry_rate, capacity.solution)
-    if problems.world.kind.has_token_per_use:
+    if problems.world.kind.is_plan:
         return capacity.ip * (1 + MAX_INPUTS) + capacity.solution + 2 * retries + 2
     book = phrasebook(problems.world)
     lengths = vocabulary(problems.world).table.spans >> 16

@@ -17,6 +17,7 @@ from igsm.errors import UserError
 from igsm.language.direct import with_letters, without_letters
 from igsm.language.phrases import MARKERS, WORD, Phrase
 from igsm.language.terse import IMPLIED, with_implied_words
+from igsm.language.uses import is_parameter, with_use, without_use
 
 # With one token a parameter, a question is "How many", the parameter, and "have?".
 _ASKED = re.compile(r"(?<=How many)[^?.]+?(?= have\?)")
@@ -39,9 +40,9 @@ class Vocabulary:
     def __init__(self, world: World) -> None:
         self._as_read = questions(world) if world.whole_parameters else {}
         self._as_tokens = {read: token for token, read in self._as_read.items()}
-        self._plan = world.kind.has_token_per_use
+        self._plan = world.kind.is_plan
         self._scheme = world.tokens
-        self._direct = world.tokens == "direct"
+        self._direct, self._uses = world.names_operands, world.tokens == "uses"
         self._terse = self._direct or world.tokens == "terse"
         pieces = [_units(text, world.tokens) for text in phrasebook(world).texts]
         units = list(dict.fromkeys(unit for piece in pieces for unit in piece))
@@ -57,6 +58,8 @@ class Vocabulary:
         else:
             parts = {unit: [] if self._terse and unit in IMPLIED else [unit] for unit in units}
             self.tokens = [unit for unit in units if parts[unit]]
+            if self._uses:  # so that each parameter's ids start at a multiple of four
+                self.tokens.sort(key=lambda token: not is_parameter(token))
         self._ids = compact = {token: index for index, token in enumerate(self.tokens)}
         self.unit_ids = {unit: [compact[part] for part in parts[unit]] for unit in units}
         self._longest_unit = max(len(re.findall(WORD, unit)) for unit in units)
@@ -95,28 +98,28 @@ class Vocabulary:
         tokens: Iterable[str] = map(self._token, ids)
         if self._plan:
             return plan.as_text(tokens)
-        tokens = with_letters(tokens) if self._direct else tokens
+        tokens = with_letters(map(without_use, tokens)) if self._direct else tokens
         text = "".join(with_implied_words(tokens) if self._terse else tokens)
         return _with_questions(text, self._as_read)
 
     def encode(self, text: str) -> list[int]:
         """The inverse of `decode`. Every word needs its space in front, the first one too.
 
-        In a plan, a parameter gets the token of its use: subject, operand, question or step.
+        With `plan` or `uses`, a parameter gets the token of its use.
         """
         if self._plan:
             return [self._plan_id(token) for token in plan.as_tokens(text)]
         words = re.findall(WORD, _with_questions(text, self._as_tokens))
         ids: list[int] = []
-        start = 0
+        start, previous = 0, ""
         while start < len(words):
             for end in range(min(len(words), start + self._longest_unit), start, -1):
                 if (unit := "".join(words[start:end])) in self.unit_ids:
                     break
             else:
                 raise UserError(self._unknown(words[start : start + self._longest_unit]))
-            ids += self.unit_ids[unit]
-            start = end
+            ids += self.unit_ids[with_use(unit, previous) if self._uses else unit]
+            start, previous = end, unit
         if self._direct:
             return [self._ids[token] for token in without_letters(self.tokens[i] for i in ids)]
         return ids

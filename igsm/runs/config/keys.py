@@ -73,7 +73,7 @@ def default_config() -> ConfigDict:
                 "category_size": 100,
                 "ordered_letters": False,
                 "ordered_names": False,
-                "tokens": "gpt2",  # or "word", "name", "parameter", "terse", "direct", "plan"
+                "tokens": "gpt2",  # or another of `igsm.data.settings.TOKENS`
                 "questions": 1,  # up to so many share a problem's statements in training
                 "targets": "drawn",  # or, with plan tokens, all the "valid" next steps alike
                 "min_op": 1,

@@ -111,9 +111,10 @@ def _check_what_data_keys_need(config: ConfigDict) -> None:
         )
     if config.data.questions > 1 and config.data.format != "pq":
         raise UserError("data.questions above 1 needs data.format=pq: the statements come first")
-    for key, value in (("data.targets", "valid"), ("model.embedding", "summed")):
-        if config[key] == value and not problem_set(config).world.kind.has_token_per_use:
-            raise UserError(f"{key}={value} needs data.tokens=plan")
+    if config.data.targets == "valid" and not problem_set(config).world.kind.is_plan:
+        raise UserError("data.targets=valid needs data.tokens=plan")
+    if config.model.embedding == "summed" and not problem_set(config).world.has_token_per_use:
+        raise UserError("model.embedding=summed needs data.tokens=plan or uses")
 
 
 def _check_users_functions(config: ConfigDict) -> None:

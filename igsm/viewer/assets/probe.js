@@ -3,7 +3,7 @@
 import { html } from "dom";
 
 const METHODS = {
-  "needed-set": "A linear head for each parameter, on the state at the end of the question",
+  "needed-set": "A linear head for each parameter, on the state at the prompt’s last token",
   linear: "A linear probe, on the state after the question and the parameter’s name",
   "v-probe": "A V-probe, on the state after the question and the parameter’s name",
 };
