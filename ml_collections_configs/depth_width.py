@@ -4,7 +4,7 @@ from ml_collections import ConfigDict
 
 from igsm.errors import UserError
 from igsm.runs.config import load_config
-from igsm.sweep import Cell, Sweep, axis, grid, matched_shape
+from igsm.sweep import Cell, Sweep, axis, grid, ladder, matched_shape
 
 # The heads of Figure 9's two sizes, by depth.
 PAPER_HEADS = {4: (21, 30), 8: (15, 21), 12: (12, 17), 16: (10, 15), 20: (9, 13)}
@@ -30,8 +30,6 @@ PLANNING_SHAPES = {
     "2-layers": (2, 5, 448),
 }
 MAIN_PAIR = ("8-layers", "2-layers-double")
-# The winners of `planning_rates`.
-PLANNING_RATES = {"8-layers": 0.01, "2-layers-double": 0.01, "4-layers": 0.01, "2-layers": 0.01}
 RATES = axis("train.learning_rate", (0.005, 0.01, 0.02))
 _SMALL_MODEL_RATE = 5e13  # FLOP/s: models this small keep an H100 far from its peak
 # One core's FLOP/s, from the times in docs/results.md.
@@ -39,7 +37,7 @@ _CORE_RATE, _PLANNING_CORE_RATE = 1.5e10, 4e10
 
 
 def _for_cpus(cells: list[Cell], *tasks: str) -> Sweep:
-    core_rate = _PLANNING_CORE_RATE if cells[0].config.data.tokens == "plan" else _CORE_RATE
+    core_rate = _CORE_RATE if cells[0].config.model.head_dim < 32 else _PLANNING_CORE_RATE
     return Sweep(cells, tasks, _SMALL_MODEL_RATE, core_rate)
 
 
@@ -67,16 +65,12 @@ def weekend() -> Sweep:
 
 
 def gpu() -> Sweep:
-    """A small world: three depths of one size, and the shallowest at twice that size."""
-    config = load_config("med")
-    config.data.update(max_op=8, max_ip=12, context=384, loss_on="solution")
-    config.data.update(modulus=7, hierarchies=1, ordered_letters=True, tokens="name")
-    config.train.update(steps=3_000, batch_size=128, warmup_steps=100, eval_every=300)
-    config.train.update(optimizer="muon", learning_rate=0.01, adam_learning_rate=0.005)
-    config.eval.update(context=512, problems=1_024, ops=(4, 10, 12), reask_ops=())
-    config.eval.update(splits=("train", "test"), decoders=("greedy",), rows_per_device=256)
-    config.probe.update(ops=(), layer_ops=(), layer_method="linear", linear_samples=100_000)
-    config.probe.update(max_distance=5, search_problems=20_000)
+    """As `whole`, with more distractors: three depths of one size, and 2 layers of twice that."""
+    config = load_config("whole")
+    config.data.update(max_ip=28, context=384)
+    config.model.dtype = "bfloat16"
+    config.train.update(steps=3_000, batch_size=128, eval_every=300)
+    config.eval.update(context=512, max_ip=28, splits=("train", "test"), rows_per_device=256)
     sizes = ((2, 3), (4, 3), (8, 3), (2, 6))
     shapes = {
         f"{layers}-layers-{millions}M": matched_shape(millions * 1_000_000, layers)
@@ -107,7 +101,7 @@ def _shapes(sizes: dict[str, tuple[int, int, int]]) -> dict[str, dict[str, int]]
 
 
 def cpu() -> Sweep:
-    """As `gpu`, in a world that two CPU cores can learn. docs/results.md has its results."""
+    """Whole solutions in a world of at most six sentences. docs/results.md has its results."""
     cells = grid({"": _cpu_config()}, _shapes(CPU_SHAPES), axis("seed", (0, 1, 2)))
     cells.sort(key=lambda cell: cell.config.seed)  # so that a part of it is a fair comparison
     return _for_cpus(cells, "accuracy", "planning")
@@ -122,13 +116,8 @@ def cpu_rates() -> Sweep:
     return _for_cpus(grid({"": config}, _shapes(CPU_SHAPES), RATES), "accuracy")
 
 
-def _planning_shapes() -> dict[str, dict[str, float]]:
-    shapes = _shapes(PLANNING_SHAPES).items()
-    return {name: {**keys, "train.learning_rate": PLANNING_RATES[name]} for name, keys in shapes}
-
-
 def _main_pair(config: ConfigDict, seeds: int) -> list[Cell]:
-    shapes = {name: keys for name, keys in _planning_shapes().items() if name in MAIN_PAIR}
+    shapes = {name: keys for name, keys in _shapes(PLANNING_SHAPES).items() if name in MAIN_PAIR}
     cells = grid({"": config}, shapes, axis("seed", range(seeds)))
     return sorted(cells, key=lambda cell: cell.config.seed)
 
@@ -136,14 +125,16 @@ def _main_pair(config: ConfigDict, seeds: int) -> list[Cell]:
 def planning() -> Sweep:
     """Results 7 and 8 on planning alone. docs/results.md has its design and its results."""
     config = load_config("planning")
-    others = {name: keys for name, keys in _planning_shapes().items() if name not in MAIN_PAIR}
+    others = {
+        name: keys for name, keys in _shapes(PLANNING_SHAPES).items() if name not in MAIN_PAIR
+    }
     cells = _main_pair(config, seeds=5) + grid({"": config}, others, axis("seed", range(3)))
     return _for_cpus(cells, "accuracy", "layers", "rewiring")
 
 
 def planning_beyond() -> Sweep:
     """Questions that the paper does not ask, with the first seed of `planning`."""
-    config, shapes = load_config("planning"), _planning_shapes()
+    config, shapes = load_config("planning"), _shapes(PLANNING_SHAPES)
     deep, shallow = shapes["8-layers"], shapes["2-layers-double"]
     longer, canon = {"train.steps": 3 * config.train.steps}, {"model.canon": True}
     changes = {
@@ -151,11 +142,27 @@ def planning_beyond() -> Sweep:
         "2-layers-looped": deep | {"model.layers": 2, "model.loops": 4},
         "2-layers-double-canon": shallow | canon,
         "8-layers-canon": deep | canon,
-        # The search for rates was in the first design's world, and short.
+        # The search for rates was short, and in a world with fewer distractors.
         "2-layers-double-slower": shallow | {"train.learning_rate": 0.005},
         "2-layers-double-faster": shallow | {"train.learning_rate": 0.02},
     }
     return _for_cpus(grid({"": config}, changes), "accuracy", "layers")
+
+
+def planning_ladder() -> Sweep:
+    """Does depth only learn faster? The main pair with 1, 2 and 4 times the tokens."""
+    config = load_config("planning", {"eval.ops": (15, 18, 20), "eval.context": 256})
+    lengths = [times * config.train.steps for times in (1, 2, 4)]
+    cells = sorted(ladder(_main_pair(config, seeds=3), lengths), key=lambda x: x.config.seed)
+    return _for_cpus(cells, "accuracy", "layers", "rewiring")
+
+
+def quick() -> Sweep:
+    """A first comparison, in minutes: 4 layers and 2 of about that size, on small graphs."""
+    config = load_config("planning", {"train.steps": 2_000, "eval.ops": (), "eval.problems": 2_048})
+    config.data.update(max_op=6, max_ip=14, context=48)
+    shapes = _shapes({"deep": (4, 3, 128), "shallow": (2, 4, 224)})
+    return _for_cpus(grid({"": config}, shapes), "accuracy")
 
 
 def whole_rates() -> Sweep:
@@ -178,7 +185,16 @@ def smoke() -> Sweep:
 
 
 def get_config(name: str = "") -> Sweep:
-    for_cpus = (planning, planning_beyond, whole_rates, cpu, cpu_rates, smoke)
+    for_cpus = (
+        quick,
+        planning,
+        planning_beyond,
+        planning_ladder,
+        whole_rates,
+        cpu,
+        cpu_rates,
+        smoke,
+    )
     sweeps = {each.__name__: each for each in (paper, weekend, gpu, *for_cpus)}
     if name not in sweeps:
         raise UserError(f"choose one of {', '.join(f'depth_width:{each}' for each in sweeps)}")

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 import numpy as np
 from etils import epath
 
-from igsm.checking import check, parse_problem
 from igsm.figures.tables import grouped
 from igsm.report.models import Model, read_model
 from igsm.runs.cells import State, status
@@ -18,7 +17,8 @@ from igsm.runs.results import Line, read_lines, write_lines
 from igsm.tasks.heights import TALL, WHEN_TALL
 
 _LAST_STEPS = 200
-_RUN = ("shape", "seed", "rate")
+_VERDICT_OF = {"accuracy": "correct", "accuracy by paper": "correct_by_paper", WHEN_TALL: "correct"}
+_RUN = ("shape", "seed", "rate", "step")
 
 
 def _training(model: Model) -> Line:
@@ -31,18 +31,25 @@ def _training(model: Model) -> Line:
     return line | {"seconds": round(sum(tokens / x["tokens_per_second"] for x in metrics))}
 
 
-def _verdicts(model: Model, line: Line) -> str:
-    """One bit for each tall problem, as hex, so that runs can be paired without their outputs."""
-    tall = (x for x in model.outputs(line) if parse_problem(x).height >= TALL)
-    return np.packbits([check(x, x["output"]).correct for x in tall]).tobytes().hex()
+def _each_problem(model: Model, line: Line) -> Line:
+    """A bit for each verdict, as hex, so that runs can be paired without their outputs."""
+    records = list(model.outputs(line))
+    records = [x for x in records if x["height"] >= TALL or line["metric"] != WHEN_TALL]
+    bits = np.packbits([x[_VERDICT_OF[line["metric"]]] for x in records])
+    return {"verdicts": bits.tobytes().hex()}
 
 
 def _lines(model: Model) -> Iterator[Line]:
     config = model.run.config
-    which = (model.name.partition("_")[0], config.seed, config.train.learning_rate)
+    which = (
+        model.name.partition("_")[0],
+        config.seed,
+        config.train.learning_rate,
+        config.train.steps,
+    )
     for line in (_training(model), *model.lines):
-        if line["metric"] == WHEN_TALL:
-            line = line | {"verdicts": _verdicts(model, line)}
+        if line["metric"] in _VERDICT_OF:
+            line = line | _each_problem(model, line)
         if line.get("count") != 0:  # a kind of mistake that was never made
             yield dict(zip(_RUN, which, strict=True)) | {
                 key: value for key, value in line.items() if key != "made_with"

@@ -16,13 +16,13 @@ from igsm.evaluation.intervals import mean_share
 from igsm.figures import save_figure
 from igsm.figures.axes import as_accuracy, grid_of_plots
 from igsm.figures.tables import grouped, percent
-from igsm.report.by_distance import along, layers_of_one_model, legend_beside
+from igsm.report.by_distance import along, layers_of_one_model, legend_beside, rewired
 from igsm.report.drawing import means_and_seeds, shared_legend
 from igsm.report.paired import Comparison, difference_of
 from igsm.runs.results import Line, read_lines, where
 from igsm.tasks.heights import BY_HEIGHT, FEWEST_PROBLEMS, WHEN_TALL, as_heights
 from igsm.tasks.layers import FIRST_LAYERS, balanced
-from igsm.tasks.rewiring import SHARE
+from igsm.tasks.rewiring import SHARE, first_shares, first_with_half
 
 DEEP, SHALLOW = "8-layers", "2-layers-double"
 # Each shape's depth, label and dashes.
@@ -96,11 +96,9 @@ def print_probes(lines: list[Line]) -> None:
 
 
 def print_rewiring(lines: list[Line]) -> None:
-    def first_with_half(own: list[Line]) -> str:
-        return str(min(line["layer"] for line in own if line["value"] >= 0.5))
-
     title = "First layer with half of the effect"
-    print_across(title, where(lines, metric=SHARE), ("shape", "seed"), "distance", first_with_half)
+    shares = where(lines, metric=SHARE)
+    print_across(title, shares, ("shape", "seed"), "distance", lambda x: str(first_with_half(x)))
 
 
 def heights_figure(lines: list[Line]) -> Figure:
@@ -150,24 +148,24 @@ def main() -> None:
         paths = sorted(docs.glob(f"results/{sweep}/*.jsonl"))
         return [line for path in paths for line in read_lines(path)]
 
-    planning, beyond, trials = read("planning"), read("beyond"), read("trials")
-    losses = where(read("rates") + trials, metric="loss")
+    planning, beyond = read("planning"), read("beyond")
+    losses = where(read("whole-rates"), metric="loss")
     print_across("Loss", losses, ("shape", "step"), "rate", lambda own: f"{own[0]['value']:.3f}")
-    tall = where(trials + planning + beyond, metric=WHEN_TALL)
+    tall = where(planning + beyond, metric=WHEN_TALL)
     print_across("Height 4 and up", tall, ("shape", "seed"), "set", mean_with_interval)
     for metric in (WHEN_TALL, "accuracy"):
         print_across(metric, where(planning, metric=metric), ("shape",), "set", mean_with_interval)
     print_differences(planning)
     print_probes(planning + beyond + read("v-probe"))
     print_rewiring(planning + beyond)
-    first = read("first")
-    title, tall = "The first design", where(first, metric=WHEN_TALL)
-    print_across(title, tall, ("shape", "seed"), "set", mean_with_interval)
-    print_differences(first)
-    print_probes(first)
     whole = where(read("cpu"), metric="accuracy", split="test")
     print_across("Whole solutions", whole, ("shape",), "set", mean_with_interval)
     save_figure(heights_figure(planning), docs / "figures/results-heights.png")
+    patched = grouped(where(planning, shape=DEEP), "seed").items()
+    shares = {
+        f"8 layers, seed {seed}": first_shares(where(x, metric=SHARE)) for (seed,), x in patched
+    }
+    save_figure(rewired(shares), docs / "figures/results-rewiring.png")
     print_probes(shipped := read("shipped"))
     save_figure(layers_figure(shipped), docs / "figures/results-hard-negatives.png")
     for (shape,), own in grouped(with_rule(planning, shipped), "shape").items():

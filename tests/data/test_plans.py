@@ -10,9 +10,9 @@ from igsm.cli.main import main
 from igsm.data import ProblemSet, Vocabulary, World
 from igsm.data.graphs.dependencies import direct_inputs, heights
 from igsm.data.records import chunks, records_of, slot_names
-from igsm.data.text.plan import Use
 from igsm.errors import UserError
 from igsm.evaluation.user_problem import read_user_problem
+from igsm.language.uses import Use
 from tests.support import LARGEST, SMALL_WORLD, records
 
 WHOLE = ProblemSet(12, 14, uniform_op=True, world=SMALL_WORLD)

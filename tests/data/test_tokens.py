@@ -178,6 +178,25 @@ def test_direct_tokens_keep_a_models_mistakes(tokens, text):
     assert words.decode(written) == " " + re.sub("[PQ]", lambda found: names[found[0]], text)
 
 
+@pytest.mark.parametrize("order", ["pq", "qp"])
+def test_uses_tokens_are_direct_ones_that_say_how_each_parameter_is_used(order):
+    world = dataclasses.replace(DIRECT, tokens="uses")
+    problems = ProblemSet(12, 16, format=order, world=world)
+    (chunk,), words = chunks(problems, 100, capacity=LARGEST), Vocabulary(world)
+    spelled = records(dataclasses.replace(problems, world=SMALL_WORLD), 100)
+    assert list(records_of(world, chunk)) == spelled
+    for row, length, record in zip(chunk.tokens, chunk.lengths, spelled, strict=True):
+        row = row[:length].tolist()
+        assert words.encode(words.decode(row)) == row
+        # A parameter's four ids are side by side, and the second has its plain name.
+        named = [(x % 4, words.tokens[x - x % 4 + 1][1:]) for x in row if "'s " in words.tokens[x]]
+        subjects, questions, steps = ([x for use, x in named if use == n] for n in (0, 2, 3))
+        assert subjects == re.findall("The number of each (.+?) equals", record["problem"])
+        assert questions == steps[-1:] and steps == re.findall(
+            "Define (.+?) as ", record["solution"]
+        )
+
+
 def test_direct_tokens_need_ordered_letters():
     with pytest.raises(UserError, match="need ordered_letters"):
         dataclasses.replace(DIRECT, ordered_letters=False)

@@ -1,16 +1,21 @@
 """Heads that read the needed set at the question, and the layers that sum them up."""
 
+import jax
 import numpy as np
 import pytest
 from scipy import optimize, special
 
+from igsm.data.text.vocabulary import vocabulary
 from igsm.errors import UserError
+from igsm.evaluation.evaluated import draw
+from igsm.evaluation.sets import plain_set
 from igsm.evaluator import validate
-from igsm.probing.needed_set import fit_layer
+from igsm.probing.needed_set import NeededSet, fit_layer
 from igsm.runs.config import load_config
 from igsm.tasks import BUILT_IN
 from igsm.tasks.heights import height_lines
 from igsm.tasks.layers import read_out_layers, settling_layers
+from tests.support import evaluated_model
 
 
 def test_each_head_is_a_logistic_regression_with_classes_of_equal_weight():
@@ -53,6 +58,20 @@ def test_accuracy_by_height_matches_a_count_by_hand():
         *[(0, 1, 1), (2, 1, 1), (4, 0.5, 2), (6, 0, 1)],
         (None, pytest.approx(1 / 3), 3),
     ]
+
+
+@pytest.mark.slow
+def test_the_heads_read_the_token_that_chooses_the_first_step(workdir):
+    evaluated = evaluated_model(workdir)
+    problems, model = plain_set(evaluated.config), evaluated.model
+    (chunk,), words = draw(evaluated.config, problems, 1), vocabulary(problems.world)
+    prompt = words.encode(
+        f"<end>{words.decode(chunk.tokens[0]).partition('<solution>')[0]}<solution>"
+    )
+    plain = jax.nn.standardize(model.states(model.embed(np.array([prompt])))[1:, :, -1])
+    np.testing.assert_allclose(
+        NeededSet(evaluated, [1])._states(model, chunk.tokens), plain, atol=1e-3
+    )
 
 
 def test_a_world_with_too_many_names_is_refused():

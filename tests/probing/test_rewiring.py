@@ -1,14 +1,16 @@
-"""Pairs of plans that differ in one operand, and what the question's state carries between them."""
+"""Pairs of prompts that differ in one operand, and what the last state carries between them."""
+
+import re
 
 import jax
 import numpy as np
 import pytest
 
 from igsm.checking import parse_problem
-from igsm.data.text.plan import Use
 from igsm.data.text.vocabulary import vocabulary
 from igsm.evaluation.sets import plain_set
 from igsm.evaluation.user_problem import read_user_problem
+from igsm.language.uses import Use
 from igsm.probing.prompt_pairs import for_each_pair
 from igsm.runs.config import load_config
 from igsm.runs.weights import random_model
@@ -19,33 +21,33 @@ from tests.support import distances
 
 pytestmark = pytest.mark.slow
 
-CONFIG = load_config(
-    "planning", {"model.layers": 3, "probe.patch_pairs": 10, "probe.max_distance": 3}
-)
+KEYS = {"model.layers": 3, "probe.patch_pairs": 10, "probe.max_distance": 3}
+CONFIG = load_config("planning", KEYS)
 
 
-@pytest.fixture(scope="module")
-def pairs():
-    return rewired_pairs(CONFIG, plain_set(CONFIG, "test"))
-
-
-def test_each_prompt_of_a_pair_needs_its_own_step_and_not_the_others(pairs):
-    problems = plain_set(CONFIG, "test")
-    words = vocabulary(problems.world)
+@pytest.mark.parametrize("preset", ["planning", "whole"])
+def test_each_prompt_of_a_pair_needs_its_own_step_and_not_the_others(preset):
+    config = load_config(preset, KEYS)
+    problems = plain_set(config, "test")
+    words, pairs = vocabulary(problems.world), rewired_pairs(config, problems)
     assert sorted(pair.distance for pair in pairs) == [1] * 10 + [2] * 10 + [3] * 10
     for pair in pairs:
         (changed,) = np.flatnonzero(np.not_equal(pair.donor, pair.receiver))
         assert pair.donor[changed] % 4 == Use.OPERAND
-        steps = [words.tokens[token][1:-1] for token in pair.choices]
+        steps = [words.tokens[token].strip(" .").removesuffix("<step>") for token in pair.choices]
         for prompt, (own, other) in zip(pair[:2], (steps, steps[::-1]), strict=True):
-            problem = parse_problem(read_user_problem(words.decode(prompt[1:]), problems)[0])
+            text = re.sub("<[a-z]+>", "", words.decode(prompt))
+            problem = parse_problem(read_user_problem(text, problems)[0])
             needed = distances(problem.parameters, problem.question)
             assert needed[own] == pair.distance and other not in needed
             assert not problem.parameters[own].inputs
 
 
-def test_the_effect_is_that_of_running_on_from_the_donors_state(pairs, one_device):
-    model, pair = random_model(CONFIG, one_device), pairs[0]
+def test_the_effect_is_that_of_running_on_from_the_donors_state(one_device):
+    model, pair = (
+        random_model(CONFIG, one_device),
+        rewired_pairs(CONFIG, plain_set(CONFIG, "test"))[0],
+    )
     donor, receiver, effects = for_each_pair(model, [pair], lambda batch: state_effects(3, batch))
     given, own = (model.states(model.embed(np.array([prompt]))) for prompt in pair[:2])
     positions = np.arange(len(pair.donor))[None]

@@ -47,7 +47,7 @@ def test_the_cpu_sweep_matches_sizes_and_differs_in_nothing_but_shape_and_seed()
         assert differences(config, sweep.cells[0].config).keys() <= {"seed", *SHAPE_KEYS}
 
 
-@pytest.mark.parametrize(("design", "cells"), [("planning", 16), ("planning_first", 6)])
+@pytest.mark.parametrize(("design", "cells"), [("planning", 16), ("planning_ladder", 18)])
 def test_a_planning_sweep_matches_sizes_and_differs_only_in_shape_rate_and_seed(design, cells):
     validate(sweep := load_sweep(f"depth_width:{design}"))
     assert len(sweep.cells) == cells
@@ -56,7 +56,7 @@ def test_a_planning_sweep_matches_sizes_and_differs_only_in_shape_rate_and_seed(
         width = model.heads * model.head_dim
         weights = model.layers * (4 * width**2 + 2 * width * model.mlp_dim)
         assert weights == (983_040 if "double" in name else 491_520)
-        free = {"seed", "train.learning_rate", *SHAPE_KEYS}
+        free = {"seed", "train.learning_rate", "train.steps", *SHAPE_KEYS}
         assert differences(config, sweep.cells[0].config).keys() <= free
 
 

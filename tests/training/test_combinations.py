@@ -44,7 +44,7 @@ CHOICES = {
     "data.category_size": (5, 40),
     "data.ordered_letters": (False,),
     "data.ordered_names": (True,),
-    "data.tokens": ("gpt2", "word", "name", "terse", "direct", "plan", "plan"),
+    "data.tokens": ("gpt2", "word", "name", "terse", "direct", "uses", "plan", "plan"),
     "data.questions": (3,),
     "data.targets": ("valid",),
     "data.answer_only": (True,),
