@@ -31,7 +31,7 @@ demo: install
 
 # On copies, so that everything is measured afresh.
 results: install
-	rm -rf $(RESULTS) && mkdir -p runs && cp -R trained $(RESULTS)
+	rm -rf $(RESULTS) && mkdir -p runs && cp -R trained $(RESULTS) && rm -rf $(RESULTS)/*/eval
 	$(BIN)/igsm eval --workdir=$(RESULTS)/shallow --tasks=accuracy,layers,rewiring
 	$(BIN)/igsm eval --workdir=$(RESULTS)/deep --tasks=accuracy,layers,rewiring
 	$(BIN)/igsm view --workdir=$(RESULTS)/deep --beside=$(RESULTS)/shallow --out=$(RESULTS)/viewer.html > /dev/null

@@ -163,7 +163,7 @@ def main() -> None:
     save_figure(heights_figure(planning), docs / "figures/results-heights.png")
     patched = grouped(where(planning, shape=DEEP), "seed").items()
     shares = {
-        f"8 layers, seed {seed}": first_shares(where(x, metric=SHARE)) for (seed,), x in patched
+        f"8 layers, seed {seed}": first_shares(where(x, task="rewiring")) for (seed,), x in patched
     }
     save_figure(rewired(shares), docs / "figures/results-rewiring.png")
     print_probes(shipped := read("shipped"))

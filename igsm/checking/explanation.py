@@ -28,10 +28,10 @@ def explain(problem: ParsedProblem, sentences: Sequence[str], verdict: Verdict) 
         Mistake.UNKNOWN_PARAMETER: f"{name} is no parameter of this problem.",
         Mistake.MALFORMED: "This does not have the form of a step, or of the ending.",
         Mistake.LETTER_REUSED: "This step uses a letter that already stands for something else.",
-        Mistake.CUT_OFF: "The solution did not end within the context.",
+        Mistake.CUT_OFF: "The solution did not end within eval.context tokens.",
         Mistake.STOPS_EARLY: f"The solution ends before it has worked out {question}.",
         Mistake.RUNS_ON: f"{question} has been worked out, so the solution should end here.",
-        Mistake.WRONG_ANSWER: f"The steps are right, and the answer should be {problem.answer}.",
+        Mistake.WRONG_ANSWER: f"The answer should be {problem.answer}.",
         Mistake.NOT_NEEDED: f"The question does not depend on {name}.",
         Mistake.REPEATED: f"{name} is in the plan already.",
     }[verdict.mistake]

@@ -13,6 +13,7 @@ from igsm.report.models import Shape
 from igsm.report.paired import DEEPER, HEAD_TO_HEAD, WIDER, Difference
 from igsm.runs.results import where
 from igsm.tasks import rewiring
+from igsm.tasks.accuracy import ANSWERS
 
 _READINGS = {
     "better": "so the first is better",
@@ -47,13 +48,15 @@ def of_comparison(labels: Sequence[str], on_sets: Sequence[Difference], split: s
     first, *others = on_sets
     means = " against ".join(map(percent, first.means))
     over = "{} and {} seeds".format(*first.seeds) if first.over_seeds else "problems"
+    low, high = first.over_problems
+    reading = "unresolved" if low <= 0 <= high else first.reading
     answer = (
         f"{labels[0]} against {labels[1]}: {100 * first.value:+.1f} points on {split} problems of "
         f"{first.set} ({means}%; 95% interval {interval(first)}, over {over}), "
-        f"{_READINGS[first.reading]}."
+        f"{_READINGS[reading]}."
     )
     rest = "; ".join(f"{100 * x.value:+.1f} ({interval(x)}) on {x.set}" for x in others)
-    return [Text(answer, "answer"), *[Text(f"It is {rest}.", "note")] * bool(others)]
+    return [Text(answer, "answer"), *[Text(f"The difference is {rest}.", "note")] * bool(others)]
 
 
 def of_shapes(on_split: SplitScores, found: Sequence[Difference]) -> Iterator[Text]:
@@ -61,7 +64,7 @@ def of_shapes(on_split: SplitScores, found: Sequence[Difference]) -> Iterator[Te
     group = on_split.group
     if group.step < group.config.train.steps:
         yield Text(f"Unfinished: step {group.step:,} of {group.config.train.steps:,}.", "warning")
-    chosen = headline(found, on_split.focus[0])
+    chosen = [] if group.config.data.answer_only else headline(found, on_split.focus[0])
     for pair in (each.pair for each in chosen):
         labels = [in_words(group, shape) for shape in (pair.shape, pair.against)]
         on_sets = [x for x in found if x.pair == pair and x.set in on_split.focus]
@@ -71,18 +74,19 @@ def of_shapes(on_split: SplitScores, found: Sequence[Difference]) -> Iterator[Te
 
 
 def _of_one_shape(on_split: SplitScores, shape: Shape) -> Iterator[Text]:
-    shares = []
+    shares, answer_only = [], on_split.group.config.data.answer_only
+    metric, verb = (ANSWERS, "has the right answer to") if answer_only else ("accuracy", "solves")
     for name in on_split.focus:
-        if scores := on_split.scores(shape, set=name, decoder=on_split.decoder):
+        if scores := on_split.scores(shape, set=name, decoder=on_split.decoder, metric=metric):
             values, line = [line["value"] for _, line in scores], scores[0].line
             ends = " to ".join(map(percent, mean_share(values, line["n"]) or line["interval"]))
             over = f"{len(values)} seeds" if len(values) > 1 else "problems"
             share = f"{percent(statistics.fmean(values))}% of {on_split.split} problems of {name}"
             shares.append(f"{share} (95% interval {ends}, over {over})")
     if shares:
-        yield Text(f"A model of {in_words(on_split.group, shape)} solves {shares[0]}.", "answer")
+        yield Text(f"A model of {in_words(on_split.group, shape)} {verb} {shares[0]}.", "answer")
     if shares[1:]:
-        yield Text(f"It solves {'; '.join(shares[1:])}.", "note")
+        yield Text(f"It {verb} {'; '.join(shares[1:])}.", "note")
 
 
 def of_rewiring(group: Group, gallery: Gallery) -> Iterator[Element | None]:
@@ -94,16 +98,19 @@ def of_rewiring(group: Group, gallery: Gallery) -> Iterator[Element | None]:
     }
     if deepest is None:
         return
-    label, lines = shape_label(group, deepest), next(iter(by_seed.values()))
-    distances = sorted({line["distance"] for line in lines})
-    each_seed = (
-        ", ".join(str(rewiring.first_with_half(where(own, distance=x)) or "-") for x in distances)
-        + f" (seed {seed})"
-        for seed, own in by_seed.items()
-    )
+    label, every = shape_label(group, deepest), [x for lines in by_seed.values() for x in lines]
+    nearest, farthest = (end(line["distance"] for line in every) for end in (min, max))
+
+    def layers(distance: int) -> str:
+        firsts = (rewiring.first_with_half(where(x, distance=distance)) for x in by_seed.values())
+        known = sorted(filter(None, firsts))
+        return " to ".join(map(str, dict.fromkeys([known[0], known[-1]])))
+
     yield Text(
-        f"In {label}, the choice of a first step at distances {', '.join(map(str, distances))} "
-        f"from the question is half made by layers {'; '.join(each_seed)}.",
+        f"In {in_words(group, deepest)}, a first step at distance {nearest} from the question is "
+        f"half chosen by layer {layers(nearest)}"
+        + f", and one at distance {farthest} by layer {layers(farthest)}" * (farthest > nearest)
+        + ".",
         "answer",
     )
     figure = by_distance.rewired({f"{label}, seed {seed}": own for seed, own in by_seed.items()})

@@ -25,8 +25,8 @@ from igsm.tasks.heights import FEWEST_PROBLEMS
 KEYS = (*SIZES, "mistake")
 _MOST_BINS = 8
 CAPTION = (
-    f"Points are means over seeds, on {FEWEST_PROBLEMS} problems or more. Bars run from the worst "
-    "seed to the best."
+    f"Each point has {FEWEST_PROBLEMS} problems or more. With several seeds it is their mean, and "
+    "a bar runs from the worst to the best."
 )
 _AXIS_LABELS = {"distractors": "distractors: stated parameters that are not needed"}
 

@@ -66,6 +66,7 @@ def sections(groups: Sequence[Group], parts: Parts) -> Iterator[Section]:
             continue
         own = [group for group in groups if set(group.models) & set(models)]
         family = Group(own[0].number, models, {}, 0, [], [])
+        settings = f"setting{'s' * (len(own) > 1)} {', '.join(str(x.number) for x in own)}"
         pairing, elements = Pairing(), list[Element | None]()
         for rank, on_split in enumerate(split_scores(own[0])):
             names = [x for x in on_split.focus if on_split.scores(set=x, decoder=on_split.decoder)]
@@ -76,14 +77,16 @@ def sections(groups: Sequence[Group], parts: Parts) -> Iterator[Section]:
             elements += _tables(family, on_split, ladders, found)
             stem = f"setting budgets {number} {on_split.split}"
             picture = parts.gallery.add(_figure(family, on_split, ladders), stem, _CAPTION)
-            if rank or not picture:
+            if rank or family.config.data.answer_only:
                 elements.append(picture)
-            else:
-                parts.answers.extend([*_answers(family, on_split, found["FLOPs"]), picture])
+            elif found["FLOPs"] or picture:
+                sentences = _answers(family, on_split, found["FLOPs"])
+                heading = f"At equal {'FLOPs' if found['FLOPs'] else 'tokens'}: {settings}"
+                parts.answers.extend([Text(heading, "title"), *sentences, picture])
         notes = [Text(note, "warning") for note in dict.fromkeys(pairing.notes)]
-        settings = ", ".join(str(group.number) for group in own)
-        title = f"At equal tokens and equal FLOPs: setting{'s' * (len(own) > 1)} {settings}"
-        yield Section(title, [Text(_METHOD), *notes, *elements])
+        yield Section(
+            f"At equal tokens and equal FLOPs: {settings}", [Text(_METHOD), *notes, *elements]
+        )
 
 
 def _budgets(model: Model) -> dict[str, int]:

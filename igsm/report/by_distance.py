@@ -135,8 +135,8 @@ def rewired(shares: Mapping[str, Sequence[Line]]) -> Figure:
     for axes, (title, lines) in zip(plots, shares.items(), strict=True):
         draw_shares(axes, lines)
         axes.set_title(title, size=10)
-    for axes in plots[::3]:
-        axes.set_ylabel(f"{SHARE}\n({lines[0]['set']}, {lines[0]['split']} buckets)")
+        if axes in plots[::3]:
+            axes.set_ylabel(f"{SHARE}\n({lines[0]['set']}, {lines[0]['split']} buckets)")
     legend_beside(plots[:3][-1])
     return figure
 

@@ -97,8 +97,11 @@ def section(key: str, groups: Sequence[Group], parts: Parts, breakdown: str) -> 
                 body.append(rates_warning(rate, rates))
         splits = dict.fromkeys(x.split for each in family for x in split_scores(each.group))
         for rank, split in enumerate(splits):
-            stem, own = f"setting by {key} {number} {split}", parts._replace(answers=[])
-            body += _on_split(family, split, stem, pairing, own if rank else parts, breakdown)
+            stem = f"setting by {key} {number} {split}"
+            opening, details = _on_split(family, split, stem, pairing, parts, breakdown)
+            body += [*opening, *details] if rank else details
+            if not rank:
+                parts.answers.extend([Text(f"By {key}, of the runs {runs}", "title"), *opening])
         elements.append(Section(f"Comparison {number}: {', '.join(x.name for x in family)}", body))
     notes = [*_left_out(variants, families), *pairing.notes]
     if not families:
@@ -154,10 +157,11 @@ def _left_out(variants: Sequence[Variant], families: Sequence[list[Variant]]) ->
 
 def _on_split(
     family: list[Variant], split: str, stem: str, pairing: Pairing, parts: Parts, breakdown: str
-) -> list[Element | None]:
+) -> tuple[list[Element | None], list[Element | None]]:
+    """The answers, and the details."""
     graded = [each for each in family if each.scores_on(split).scores(each.shape)]
     if len(graded) < 2:
-        return [Text(f"Too few of them have an accuracy on the {split} buckets.", "warning")]
+        return [Text(f"Too few of them have an accuracy on the {split} buckets.", "warning")], []
     first, decoder = graded[0], graded[0].scores_on(split).decoder
 
     def scores(variant: Variant, name: str, metric: str = "accuracy") -> list[Score]:
@@ -188,15 +192,16 @@ def _on_split(
     styles = {variant: _style(variant, rank) for rank, variant in enumerate(alike)}
     pairs = [Comparison(first.key, variant, first) for variant in alike[1:]]
     compared = breakdowns.Sides(styles, pairs, scores, first.scores_on(split).focus, split, decoder)
+    opening: list[Element | None] = []
     for pair in dict.fromkeys(each.pair for each in found):
         on_sets = [each for each in found if each.pair == pair]
-        parts.answers.extend(answers.of_comparison((pair.shape.name, first.name), on_sets, split))
-    by_op = parts.gallery.add(_by_op(alike, split, decoder), stem, _BARS)
-    parts.answers.append(by_op if found else None)
-    return [
+        opening += answers.of_comparison((pair.shape.name, first.name), on_sets, split)
+    if any(each.group.config.data.answer_only for each in alike):  # which writes no valid solution
+        opening = [breakdowns.answers_table(compared)]
+    opening.append(parts.gallery.add(_by_op(alike, split, decoder), stem, _BARS))
+    return opening, [
         table if found else None,
         Table(mean_title(decoder, split), ["variant", "seeds", "step", *names], means, labels=1),
-        None if found else by_op,
         breakdowns.answers_table(compared),
         breakdowns.section(breakdown, compared, pairing, parts, stem),
     ]

@@ -132,6 +132,7 @@ class _Report:
         title, pairing, (gallery, rows, _) = sections.title(group), Pairing(), self._parts
         mixed = sections.mixed_code(group.models)
         elements: list[Element | None] = [mixed]
+        opening: list[Element | None] = []
         for rank, on_split in enumerate(split_scores(group)):
             found = list(differences(on_split, pairing))
             more = self._breakdowns(on_split, pairing)
@@ -143,8 +144,9 @@ class _Report:
                 table = sections.differences_table(heading, headline, on_split.decoder)
                 self.headlines += [table, *filter(None, [mixed])]
             if not rank:
-                self._parts.answers.extend([*self._answer(on_split, found, pairing), mixed])
-        self._parts.answers.extend(answers.of_rewiring(group, gallery))
+                opening += [*self._answer(on_split, found, pairing), mixed]
+        if opening := [*opening, *answers.of_rewiring(group, gallery)]:
+            self._parts.answers.extend([Text(title, "title")] * self._several + opening)
         caption = "One line for each run. Most tokens are random by design: judge by accuracy."
         curves = gallery.add(training_curves(group), f"setting {group.number} curves", caption)
         elements.append(curves and Section("Training", [curves]))
@@ -163,13 +165,13 @@ class _Report:
         self, on_split: SplitScores, found: Sequence[Difference], pairing: Pairing
     ) -> Iterator[Element | None]:
         group, figure, caption = on_split.group, None, breakdowns.CAPTION
-        if self._several:
-            yield Text(sections.title(group), "title")
         yield from answers.of_shapes(on_split, found)
+        if group.config.data.answer_only:  # its figures are all of strict accuracy
+            return
         if found:
             figure = breakdowns.first_figure(self._breakdown, _sides(on_split), pairing)
         if not figure and on_split.ops and (found or not self._several):
-            figure, caption = by_op(on_split), "Accuracy against op, as a mean over seeds."
+            figure, caption = by_op(on_split), "Accuracy against op."
         yield self._parts.gallery.add(figure, f"setting {group.number} answer", caption)
 
     def _breakdowns(self, on_split: SplitScores, pairing: Pairing) -> list[Element | None]:

@@ -38,8 +38,8 @@ from igsm.tasks.task import Task, Workload
 WHOLE, SHARE = "rewiring effect", "share of the effect"
 CAPTION = (
     "Two problems differ in one operand, and so in their first step. One takes the other's state "
-    "at the question, after some layer. The curves show how far that moves its choice, with 95% "
-    "intervals. After the last layer it moves all the way, by construction."
+    "at the prompt's last token, after some layer. The curves show how far that moves its choice, "
+    "with 95% intervals. After the last layer it moves all the way, by construction."
 )
 
 
@@ -111,9 +111,10 @@ def _table(lines: Sequence[Line]) -> Table:
 
 
 def first_shares(lines: Sequence[Line]) -> list[Line]:
-    """Those of the first set."""
-    first = {key: line[key] for line in lines[:1] for key in ("set", "split")}
-    return [line for line in where(lines, metric=SHARE, **first) if "interval" in line]
+    """Those of the first set, at the distances where there is clearly an effect to be shared."""
+    lines = where(lines, **{key: line[key] for line in lines[:1] for key in ("set", "split")})
+    clear = [x["distance"] for x in where(lines, metric=WHOLE) if x.get("interval", [0])[0] > 0]
+    return [line for line in where(lines, metric=SHARE) if line["distance"] in clear]
 
 
 def first_with_half(shares: Sequence[Line]) -> int | None:

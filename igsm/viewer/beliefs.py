@@ -41,13 +41,12 @@ class Beliefs:
             else ProbeGroup(evaluated, self._method, [probes_of(config)["nece"]], self._layers)
         )
 
-    def percents(self, problems: Sequence[Shown]) -> list[list[list[int]] | None]:
+    def percents(self, problems: Sequence[Shown]) -> list[list[list[int | None]] | None]:
         """For each problem, [layers, nodes]; or None if the probe cannot be asked about it."""
         askable = [each for each in problems if _is_like_ours(self._trained_on.world, each)]
         odds = iter(self.log_odds(askable, [each.parsed.mentioned for each in askable]))
         return [
-            np.rint(100 * expit(next(odds)[0])).astype(int).tolist() if each in askable else None
-            for each in problems
+            list(map(_as_percents, next(odds)[0])) if each in askable else None for each in problems
         ]
 
     def quality(self, split: str) -> dict[str, Any]:
@@ -64,6 +63,7 @@ class Beliefs:
             "method": self._method,
             "layers": self._layers,
             "tested": f"{len(tested)} {problems.name} problems of the {split} split",
+            "set": problems.name,
             "negatives": negatives,
             "distances": by_distance([list(x.values()) for x in cases], odds, distances),
         }
@@ -106,13 +106,18 @@ class Beliefs:
             style, "question", False, config.probe.markers, names, tokens_NT[rows], drawn
         )
         odds = np.zeros((2, len(self._layers), slots.size))
-        shift = np.log(group.rarities[0]) * (not group.probes[0].balanced)
+        shift = 0 if group.probes[0].balanced else np.log(group.rarities[0])
         for batch in streams.batches(
             group.evaluated, streams.for_model(config, jax.device_get(made))
         ):
             logits = np.stack([read(batch)[:, batch.valid, 0] for read in group.readers]) + shift
             odds[..., batch.labels[batch.valid, 0]] = logits[..., 1] - logits[..., 0]
         return odds.reshape(*odds.shape[:2], *slots_NS.shape)
+
+
+def _as_percents(log_odds: np.ndarray) -> list[int | None]:
+    """A head whose parameter no fitting problem had is all zeros, and believes nothing."""
+    return [round(100 * float(expit(each))) if each else None for each in log_odds]
 
 
 def _is_like_ours(world: World, shown: Shown) -> bool:

@@ -123,10 +123,10 @@ def _model_data(
     evaluated, shape = EvaluatedModel(few, mesh, checkpoint, probe_files), checkpoint.model.config
     logger.info("%s solves %d problem(s), and is probed", name, len(problems))
     solutions, probe = solutions_data(evaluated, problems), Beliefs(evaluated)
-    beliefs = probe.percents(problems)
+    beliefs, size = probe.percents(problems), shape.parameters(embeddings=False)
     return {
         "name": name,
-        "about": f"{shape.depth} layers, {shape.parameters():,} parameters, step {step:,}",
+        "about": f"{shape.depth} layers, {size:,} parameters, step {step:,}",
         "probe": probe.quality(split),
         "solutions": [x | {"beliefs": y} for x, y in zip(solutions, beliefs, strict=True)],
     }

@@ -62,7 +62,7 @@ def explained(record, output):
             "unknown parameter",
             "Pie's Ham is no parameter of this problem.",
         ),
-        (": 5", ": 1", "wrong answer", "The steps are right, and the answer should be 5."),
+        (": 5", ": 1", "wrong answer", "The answer should be 5."),
     ],
 )
 def test_it_names_the_missing_input_or_the_right_value(old, new, mistake, sentence):

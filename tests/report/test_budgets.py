@@ -57,6 +57,13 @@ def test_differences_at_equal_tokens_and_flops_match_a_sum_by_hand(ladder):
     assert found("FLOPs") == pytest.approx([at_deeps_shortest / 20, at_shallows_longest / 20])
 
 
+def test_the_page_opens_with_the_difference_at_the_largest_shared_flops(ladder):
+    rows = where(rows_of(ladder), metric="paired difference at equal FLOPs", set="op<=3")
+    opening = Page(ladder / "report/index.html").text.partition("Contents")[0]
+    answer = opening.partition("At equal FLOPs")[2].partition("Setting 1")[0]
+    assert f"{100 * float(rows[-1]['value']):+.1f} points on test problems of op<=3" in answer
+
+
 def test_with_one_length_the_page_says_how_far_apart_the_flops_are(tmp_path, monkeypatch):
     monkeypatch.setattr("igsm.report.elements.Gallery.add", lambda *_: None)
     shallow, deep = add(tmp_path, 1, 20, 5), add(tmp_path, 2, 20, 15)

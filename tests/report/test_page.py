@@ -106,7 +106,9 @@ def test_rewiring_is_among_the_answers(tmp_path):
     add_lines(evaluated_model(run), "rewiring", plain_set(run.config, "test"), "", {}, lines.copy)
     assert main(["report", str(tmp_path)]) == 0
     opening = Page(tmp_path / "report/index.html").text.partition("Contents")[0]
-    assert "at distances 1, 2 from" in opening and "by layers 2, 3 (seed 0)" in opening
+    assert (
+        "1 from the question is half chosen by layer 2, and one at distance 2 by layer 3" in opening
+    )
     assert (tmp_path / "report/figures/setting-1-rewiring.pdf").exists()
 
 

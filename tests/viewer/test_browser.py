@@ -136,7 +136,7 @@ def test_the_layer_slider_colours_by_belief_and_says_where_the_probe_fails(page,
         int(re.search(r"\d+", x.evaluate("x => getComputedStyle(x).fill"))[0]) for x in boxes
     )
     assert pale > 200 and dark < 60
-    assert "Layer 7: the probe beats its control at distance 1, 2" in deep.inner_text()
+    assert "Layer 7: on op<=12, the probe beats its control at distance 1, 2" in deep.inner_text()
     assert shallow.locator(".trust").inner_text().startswith("Layer 2:")
     nearest = data["models"][0]["probe"]["distances"][0]
     cell = deep.locator(".probe .taken td").first

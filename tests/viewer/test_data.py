@@ -130,7 +130,7 @@ def test_the_shipped_pairs_page_has_their_verdicts_and_probabilities(shipped, on
         after, problem = len(shown["choices"]) // 2, parse_problem(record)
         known = {text[:-1] for text in texts[:after]}
         ready = {x for x in problem.mentioned if known >= set(problem.parameters[x].inputs)} - known
-        assert {x["name"] for x in shown["choices"][after] if x["ready"]} == ready
+        assert {x["name"] for x in shown["choices"][after] if x["status"] == "ready"} == ready
         text = words.encode(
             " ".join(["<end>", record["problem"], record["question"], *texts[:after]])
         )
@@ -165,6 +165,17 @@ def test_a_probe_that_is_asked_by_name_says_what_it_says_in_its_task(workdir, me
     asked = [slot_names(record["layers"])[slot] for slot in slots.tolist()]
     (odds,) = Beliefs(evaluated).log_odds([Shown.of("", record)], [asked * 3])
     np.testing.assert_allclose(odds[0], np.tile(logits[..., 1] - logits[..., 0], 3), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_what_was_not_computed_is_not_shown_as_a_number(workdir, tmp_path):
+    """No prompt fits the context, and 16 problems leave most heads unfitted."""
+    overrides = {"eval.context": 8, "probe.head_problems": 16}
+    page = write_viewer(workdir, tmp_path / "v.html", count=12, overrides=overrides)
+    solutions = data_of(page)["models"][0]["solutions"]
+    assert {x["chance"] for each in solutions for x in each["choices"][0]} == {None}
+    assert all("eval.context" in each["explanation"] for each in solutions)
+    assert None in [belief for each in solutions for belief in each["beliefs"][0]]
 
 
 @pytest.mark.slow

@@ -18,7 +18,9 @@ export const byId = (id) => document.getElementById(id);
 
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
+/** A probability past the model's context is not known. */
 export function percent(share) {
+  if (share === null) return "?";
   if (share < 0.005) return "<1%";
   return share >= 0.995 ? ">99%" : `${Math.round(100 * share)}%`;
 }

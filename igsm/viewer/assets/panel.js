@@ -5,6 +5,8 @@ import { drawGraph, markGraph, saveGraph } from "graph";
 import { reveal, withArrowKeys } from "pointing";
 import { fillProbeTable, probedAt, trustIn } from "probe";
 
+const STATUSES = { ready: "", "not ready": ", but not ready", known: ", and known already" };
+
 /** The slider stops at the first mistake, or else at the ending. */
 export const lastStep = (solution) => solution.choices.length - 1;
 
@@ -30,14 +32,14 @@ function drawStep({ text, node, kind }, place, goTo) {
 }
 
 function marksAt(problem, solution, step, beliefs) {
-  const marks = problem.nodes.map((_, node) => ({ belief: beliefs?.[node] }));
+  const marks = problem.nodes.map((_, node) => ({ belief: beliefs?.[node] ?? undefined }));
   const mark = (node, facts) => node === null || Object.assign(marks[node], facts);
   solution.steps.slice(0, step).forEach(({ node, kind }, place) => {
     if (kind === "right") mark(node, { known: marks[node]?.known ?? place + 1 });
   });
-  for (const { node, ready, taken, chance } of solution.choices[step]) {
+  for (const { node, status, taken, chance } of solution.choices[step]) {
     const isWrong = taken && solution.steps[step].kind === "wrong";
-    if (ready || isWrong) mark(node, { chance: percent(chance), wrong: isWrong });
+    if (status === "ready" || isWrong) mark(node, { chance: percent(chance), wrong: isWrong });
   }
   return marks;
 }
@@ -51,13 +53,14 @@ function choiceRows(choices) {
       html("td", {}, status),
       html("td", { class: "number" }, percent(chance)),
     );
-  const rest = 1 - choices.reduce((sum, each) => sum + each.chance, 0);
+  const isWhole = choices.every((each) => each.chance !== null);
+  const rest = isWhole ? 1 - choices.reduce((sum, each) => sum + each.chance, 0) : null;
   return [
-    ...choices.map(({ name, node, needed, ready, taken, chance }) =>
+    ...choices.map(({ name, node, needed, status, taken, chance }) =>
       row(
         { "data-node": node, class: taken ? "taken" : null },
         taken ? `${name} (chosen)` : name,
-        `${needed ? "needed" : "not needed"}${ready ? "" : ", but cannot come next"}`,
+        `${needed ? "needed" : "not needed"}${STATUSES[status]}`,
         chance,
       ),
     ),

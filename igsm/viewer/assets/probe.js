@@ -27,7 +27,7 @@ export function trustIn(probe, at) {
     return `Layer ${layer}: the probe does not beat its control, so do not read the colours.`;
   }
   const rest = unbeaten.length ? `, and not at ${unbeaten.join(", ")}` : "";
-  return `Layer ${layer}: the probe beats its control at distance ${beaten.join(", ")}${rest}.`;
+  return `Layer ${layer}: on ${probe.set}, the probe beats its control at distance ${beaten.join(", ")}${rest}.`;
 }
 
 export function fillProbeTable(panel, probe) {
