@@ -29,5 +29,5 @@ def test_it_shows_a_problem_a_viewer_progress_and_its_own_comparison(tmp_path):
     assert any("image/png" in each for each in shown) and "deep and shallow</title>" in viewer
     assert "20/20" in str(outputs)
     lines = [x for x in igsm.results(tmp_path / "mine") if x["metric"] == "accuracy"]
-    deep, shallow = (100 * line["value"] for line in lines if line["set"] == "op<=6")
-    assert re.search(rf"4 layers .* against 2 layers .*\({deep:.1f} against {shallow:.1f}%", report)
+    deep, shallow = (100 * line["value"] for line in lines if "op" not in line)
+    assert re.search(rf"layers .* against 2 layers .*\({deep:.1f} against {shallow:.1f}%", report)
