@@ -158,10 +158,12 @@ def planning_ladder() -> Sweep:
 
 
 def quick() -> Sweep:
-    """A first comparison, in minutes: 4 layers and 2 of about that size, on small graphs."""
-    config = load_config("planning", {"train.steps": 2_000, "eval.ops": (), "eval.problems": 2_048})
-    config.data.update(max_op=6, max_ip=14, context=48)
-    shapes = _shapes({"deep": (4, 3, 128), "shallow": (2, 4, 224)})
+    """A first comparison, in minutes: 6 layers and 2 of the same size, on small graphs."""
+    config = load_config("planning")
+    config.data.update(min_op=3, max_op=8, max_ip=20, context=64)
+    config.train.update(steps=3_000, batch_size=12)
+    config.eval.update(ops=(), problems=2_048)
+    shapes = _shapes({"deep": (6, 3, 128), "shallow": (2, 4, 464)})
     return _for_cpus(grid({"": config}, shapes), "accuracy")
 
 
@@ -174,7 +176,8 @@ def whole_rates() -> Sweep:
     direct = {"data.tokens": "direct", "model.embedding": "table", "model.tied": True}
     direct |= {"model.embedding_std": 0.16}
     trials = {f"{name}-direct": keys | direct for name, keys in shapes.items()}
-    return _for_cpus(grid({"": config}, shapes, RATES) + grid({"": config}, trials), "accuracy")
+    rates = axis("train.learning_rate", (0.0025, 0.005, 0.01, 0.02))
+    return _for_cpus(grid({"": config}, shapes, rates) + grid({"": config}, trials), "accuracy")
 
 
 def smoke() -> Sweep:

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/results.md and draws its figures, from the result lines alone.
+"""Prints the tables of docs/results.md and draws its figures, from the result lines.
 
 python scripts/show_results.py docs
 """
@@ -12,13 +12,17 @@ from etils import epath
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from igsm.checking import parse_problem
+from igsm.data import generate
 from igsm.evaluation.intervals import mean_share
+from igsm.evaluation.sets import plain_set
 from igsm.figures import save_figure
 from igsm.figures.axes import as_accuracy, grid_of_plots
 from igsm.figures.tables import grouped, percent
 from igsm.report.by_distance import along, layers_of_one_model, legend_beside, rewired
 from igsm.report.drawing import means_and_seeds, shared_legend
 from igsm.report.paired import Comparison, difference_of
+from igsm.runs.config import load_config
 from igsm.runs.results import Line, read_lines, where
 from igsm.tasks.heights import BY_HEIGHT, FEWEST_PROBLEMS, WHEN_TALL, as_heights
 from igsm.tasks.layers import FIRST_LAYERS, balanced
@@ -65,11 +69,30 @@ def mean_with_interval(seeds: list[Line]) -> str:
     return percent(statistics.fmean(shares)) + interval
 
 
+def unpacked(line: Line) -> np.ndarray:
+    packed = np.frombuffer(bytes.fromhex(line["verdicts"]), np.uint8)
+    return np.unpackbits(packed, count=line["n"]).astype(float)
+
+
+def among_distractors(split: str) -> np.ndarray:
+    """Which problems of the preset `whole` count towards its main figure."""
+    config = load_config("whole")
+    records = generate(plain_set(config, split), config.eval.problems, seed=config.eval.seed)
+    return np.array([x["op"] >= 3 and parse_problem(x).distractors >= 6 for x in records])
+
+
+def print_rates(lines: list[Line]) -> None:
+    def entry(run: list[Line]) -> str:
+        (loss,), (line,) = where(run, metric="loss"), where(run, metric="accuracy", set="op<=8")
+        return f"{loss['value']:.3f}, {percent(unpacked(line)[counted].mean())}"
+
+    counted = among_distractors("train")
+    print_across(f"Loss, and right of {counted.sum()}", lines, ("shape",), "rate", entry)
+
+
 def print_differences(lines: list[Line]) -> None:
     def verdicts(shape: str, name: str) -> np.ndarray:
-        seeds = where(lines, metric=WHEN_TALL, shape=shape, set=name)
-        packed = (np.frombuffer(bytes.fromhex(line["verdicts"]), np.uint8) for line in seeds)
-        return np.array([np.unpackbits(bits, count=seeds[0]["n"]) for bits in packed], float)
+        return np.array(list(map(unpacked, where(lines, metric=WHEN_TALL, shape=shape, set=name))))
 
     def points(ends: tuple[float, float] | None) -> str:
         return "{:+.1f} to {:+.1f}".format(*np.multiply(100, ends)) if ends else "-"
@@ -149,8 +172,7 @@ def main() -> None:
         return [line for path in paths for line in read_lines(path)]
 
     planning, beyond = read("planning"), read("beyond")
-    losses = where(read("whole-rates"), metric="loss")
-    print_across("Loss", losses, ("shape", "step"), "rate", lambda own: f"{own[0]['value']:.3f}")
+    print_rates(read("whole-rates"))
     tall = where(planning + beyond, metric=WHEN_TALL)
     print_across("Height 4 and up", tall, ("shape", "seed"), "set", mean_with_interval)
     for metric in (WHEN_TALL, "accuracy"):
