@@ -29,7 +29,7 @@ PLANNING_SHAPES = {
     "4-layers": (4, 4, 224),
     "2-layers": (2, 5, 448),
 }
-MAIN_PAIR = ("8-layers", "2-layers-double")
+MAIN_PAIR = {name: PLANNING_SHAPES[name] for name in ("8-layers", "2-layers-double")}
 RATES = axis("train.learning_rate", (0.005, 0.01, 0.02))
 _SMALL_MODEL_RATE = 5e13  # FLOP/s: models this small keep an H100 far from its peak
 # One core's FLOP/s, from the times in docs/results.md.
@@ -117,7 +117,7 @@ def cpu_rates() -> Sweep:
 
 
 def _main_pair(config: ConfigDict, seeds: int) -> list[Cell]:
-    shapes = {name: keys for name, keys in _shapes(PLANNING_SHAPES).items() if name in MAIN_PAIR}
+    shapes = _shapes(MAIN_PAIR)
     cells = grid({"": config}, shapes, axis("seed", range(seeds)))
     return sorted(cells, key=lambda cell: cell.config.seed)
 
@@ -171,7 +171,7 @@ def whole_rates() -> Sweep:
     """Short runs with a seed of their own, which meet no test problem. The lowest loss wins."""
     config = load_config("whole", {"seed": 100, "train.steps": 4_000, "train.eval_every": 1_000})
     config.eval.update(splits=("train",), ops=())
-    shapes = {name: keys for name, keys in _shapes(PLANNING_SHAPES).items() if name in MAIN_PAIR}
+    shapes = _shapes(MAIN_PAIR)
     # Without a token for each use, the model has to find a parameter's use from its neighbours.
     direct = {"data.tokens": "direct", "model.embedding": "table", "model.tied": True}
     direct |= {"model.embedding_std": 0.16}

@@ -8,7 +8,7 @@ import statistics
 import sys
 
 from igsm.checking import parse_problem
-from igsm.checking.problem import Kind, ParsedProblem
+from igsm.checking.problem import ParsedProblem
 from igsm.tasks.heights import TALL
 
 
@@ -18,11 +18,7 @@ def rounds_of_pruning(problem: ParsedProblem) -> int:
     def used_by(names: set[str]) -> set[str]:
         return {each for name in names for each in problem.parameters[name].inputs}
 
-    left = {name for name, each in problem.parameters.items() if each.kind is Kind.INSTANCE}
-    left |= problem.needed
-    while totals := used_by(left) - left:
-        left |= totals
-    rounds = 0
+    left, rounds = set(problem.mentioned), 0
     while left != problem.needed:
         left, rounds = used_by(left) | {problem.question}, rounds + 1
     return rounds

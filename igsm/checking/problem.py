@@ -1,5 +1,6 @@
 """A problem's parameters, their formulas and their values, worked out from its text."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -70,7 +71,7 @@ class ParsedProblem:
         unneeded = (each for name, each in self.parameters.items() if name not in self.needed)
         return sum(each.kind is Kind.INSTANCE for each in unneeded)
 
-    @property
+    @functools.cached_property
     def mentioned(self) -> list[str]:
         """The stated parameters, the question and all that they use, each after its inputs."""
         found = {name for name, each in self.parameters.items() if each.kind is Kind.INSTANCE}

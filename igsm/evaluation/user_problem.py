@@ -30,10 +30,13 @@ def read_user_problem(text: str, trained_on: ProblemSet) -> tuple[Record, np.nda
     return record, prompt
 
 
-def prompt_of(record: Record, trained_on: ProblemSet) -> np.ndarray:
+def prompt_text(record: Record, trained_on: ProblemSet) -> str:
     parts = {"p": record["problem"], "q": record["question"]}
-    posed = "".join(f" {parts[part]}" for part in trained_on.format)
-    return np.array(vocabulary(trained_on.world).encode(as_prompt(trained_on.world, posed)))
+    return as_prompt(trained_on.world, "".join(f" {parts[part]}" for part in trained_on.format))
+
+
+def prompt_of(record: Record, trained_on: ProblemSet) -> np.ndarray:
+    return np.array(vocabulary(trained_on.world).encode(prompt_text(record, trained_on)))
 
 
 def _as_plan(world: World, problem: str, question: str) -> tuple[str, str]:

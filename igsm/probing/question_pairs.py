@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from igsm.data import ProblemSet, World
+from igsm.data import ProblemSet
 from igsm.data.graphs.labels import Facts
 from igsm.data.records import Record, slot_names
-from igsm.data.text.wording import as_prompt, as_question
+from igsm.data.text.wording import as_question
 from igsm.evaluation.model_words import ModelWords, model_words
+from igsm.evaluation.user_problem import prompt_text
 from igsm.probing.prompt_pairs import Offer, PromptPair, find_pairs
 
 
@@ -40,10 +41,10 @@ def _options(facts: Facts, rng: np.random.Generator) -> Iterator[_Option]:
 
 
 def _spell(
-    world: World, words: ModelWords, record: Record, option: _Option, distance: int
+    problems: ProblemSet, words: ModelWords, record: Record, option: _Option, distance: int
 ) -> PromptPair | None:
     """None if the questions differ in length, or a contrasted token can be right for both."""
-    names = slot_names(record["layers"])
+    world, names = problems.world, slot_names(record["layers"])
     questions = (record["question"], as_question(world, names[option.other_question]))
     if len({len(words.encode(f" {question}")) for question in questions}) > 1:
         return None
@@ -58,9 +59,9 @@ def _spell(
             return None
 
     def prompt(question: str) -> list[int]:
-        parts = {"p": record["problem"], "q": question}
-        text = " ".join(parts[part] for part in record["format"])
-        return words.encode(as_prompt(world, f" {text}")) + donors[:shared]
+        return (
+            words.encode(prompt_text(record | {"question": question}, problems)) + donors[:shared]
+        )
 
     donor, receiver = map(prompt, questions)
     pair = PromptPair(donor, receiver, (donors[shared], receivers[shared]), distance)
@@ -76,7 +77,7 @@ def question_pairs(config: ConfigDict, problems: ProblemSet) -> list[PromptPair]
             distance = int(facts.distance[option.step])
             yield (
                 distance,
-                functools.partial(_spell, problems.world, words, record, option, distance),
+                functools.partial(_spell, problems, words, record, option, distance),
             )
 
     return find_pairs(config, problems, on_offer, nearest=0)

@@ -1,7 +1,8 @@
 """What a report opens with: for each comparison one sentence, and the figure that shows it."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from igsm.evaluation.intervals import mean_share
 from igsm.figures.tables import percent
@@ -38,7 +39,16 @@ def headline(found: Sequence[Difference], name: str) -> list[Difference]:
     return [*head_to_head, *deeper[-1:], *wider[-1:]] or [x for x in found if x.set == name]
 
 
-def of_comparison(labels: Sequence[str], on_sets: Sequence[Difference], split: str) -> list[Text]:
+def of_comparisons(
+    found: Sequence[Difference], label: Callable[[Any], str], split: str
+) -> Iterator[Text]:
+    """For each pair among them, in their order. `label` names a side."""
+    for pair in dict.fromkeys(each.pair for each in found):
+        on_sets = [each for each in found if each.pair == pair]
+        yield from _of_comparison((label(pair.shape), label(pair.against)), on_sets, split)
+
+
+def _of_comparison(labels: Sequence[str], on_sets: Sequence[Difference], split: str) -> list[Text]:
     """The first of `on_sets` is the answer, and the others follow it."""
 
     def interval(difference: Difference) -> str:
@@ -65,10 +75,9 @@ def of_shapes(on_split: SplitScores, found: Sequence[Difference]) -> Iterator[Te
     if group.step < group.config.train.steps:
         yield Text(f"Unfinished: step {group.step:,} of {group.config.train.steps:,}.", "warning")
     chosen = [] if group.config.data.answer_only else headline(found, on_split.focus[0])
-    for pair in (each.pair for each in chosen):
-        labels = [in_words(group, shape) for shape in (pair.shape, pair.against)]
-        on_sets = [x for x in found if x.pair == pair and x.set in on_split.focus]
-        yield from of_comparison(labels, on_sets, on_split.split)
+    in_focus = [each for each in found if each.set in on_split.focus]
+    of_chosen = [each for first in chosen for each in in_focus if each.pair == first.pair]
+    yield from of_comparisons(of_chosen, lambda shape: in_words(group, shape), on_split.split)
     for shape in () if chosen else group.shapes:
         yield from _of_one_shape(on_split, shape)
 

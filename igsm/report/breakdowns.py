@@ -11,13 +11,13 @@ from igsm.errors import UserError
 from igsm.figures.axes import as_accuracy, grid_of_plots
 from igsm.figures.tables import Table
 from igsm.report.drawing import accuracy_label, means_and_seeds, shared_legend
-from igsm.report.elements import Element, Parts, Section
+from igsm.report.elements import Element, Gallery, Section
 from igsm.report.figures import mean_and_spread
 from igsm.report.groups import Score
 from igsm.report.models import Outcomes
 from igsm.report.paired import Comparison, Difference, Pairing, difference_of
 from igsm.report.sections import differences_table
-from igsm.report.tidy import difference_values
+from igsm.report.tidy import Row, difference_values
 from igsm.runs.results import SIZES
 from igsm.tasks.accuracy import ANSWERS
 from igsm.tasks.heights import FEWEST_PROBLEMS
@@ -86,8 +86,11 @@ def first_figure(key: str, sides: Sides, pairing: Pairing) -> Figure | None:
     return _figure(key, _by_set(key, sides, pairing), sides)
 
 
-def section(key: str, sides: Sides, pairing: Pairing, parts: Parts, stem: str) -> Section | None:
-    by_set, (gallery, rows, _) = _by_set(key, sides, pairing), parts
+def section(
+    key: str, sides: Sides, pairing: Pairing, gallery: Gallery, stem: str, rows: list[Row]
+) -> Section | None:
+    """It adds its figures to `rows`."""
+    by_set = _by_set(key, sides, pairing)
     if not any(by_set.values()):
         return None
     what = "problems with that first mistake" if key == "mistake" else "strictly correct"

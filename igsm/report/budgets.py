@@ -1,6 +1,7 @@
 """Compares shapes at equal training tokens and at equal FLOPs, from runs of several lengths."""
 
 import bisect
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -160,10 +161,8 @@ def _tables(
 def _answers(family: Group, on_split: SplitScores, found: Sequence[AtBudget]) -> Iterator[Text]:
     """At the largest budget that both sides reach."""
     largest = {(each.difference.pair, each.set): each.difference for each in found}
-    for pair in dict.fromkeys(pair for pair, _ in largest):
-        labels = [answers.in_words(family, shape) for shape in (pair.shape, pair.against)]
-        on_sets = [difference for (own, _), difference in largest.items() if own == pair]
-        yield from answers.of_comparison(labels, on_sets, on_split.split)
+    label = functools.partial(answers.in_words, family)
+    return answers.of_comparisons(list(largest.values()), label, on_split.split)
 
 
 def _shared_budgets(first: Sequence[Rung], second: Sequence[Rung], unit: str) -> list[int]:

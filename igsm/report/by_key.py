@@ -192,10 +192,7 @@ def _on_split(
     styles = {variant: _style(variant, rank) for rank, variant in enumerate(alike)}
     pairs = [Comparison(first.key, variant, first) for variant in alike[1:]]
     compared = breakdowns.Sides(styles, pairs, scores, first.scores_on(split).focus, split, decoder)
-    opening: list[Element | None] = []
-    for pair in dict.fromkeys(each.pair for each in found):
-        on_sets = [each for each in found if each.pair == pair]
-        opening += answers.of_comparison((pair.shape.name, first.name), on_sets, split)
+    opening: list[Element | None] = [*answers.of_comparisons(found, lambda side: side.name, split)]
     if any(each.group.config.data.answer_only for each in alike):  # which writes no valid solution
         opening = [breakdowns.answers_table(compared)]
     opening.append(parts.gallery.add(_by_op(alike, split, decoder), stem, _BARS))
@@ -203,7 +200,7 @@ def _on_split(
         table if found else None,
         Table(mean_title(decoder, split), ["variant", "seeds", "step", *names], means, labels=1),
         breakdowns.answers_table(compared),
-        breakdowns.section(breakdown, compared, pairing, parts, stem),
+        breakdowns.section(breakdown, compared, pairing, parts.gallery, stem, parts.rows),
     ]
 
 

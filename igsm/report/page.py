@@ -175,11 +175,13 @@ class _Report:
         yield self._parts.gallery.add(figure, f"setting {group.number} answer", caption)
 
     def _breakdowns(self, on_split: SplitScores, pairing: Pairing) -> list[Element | None]:
-        group, sides, own = on_split.group, _sides(on_split), self._parts._replace(rows=[])
+        group, sides, rows = on_split.group, _sides(on_split), list[tidy.Row]()
         stem = f"setting {group.number} {on_split.split} by"
-        section = breakdowns.section(self._breakdown, sides, pairing, own, stem)
+        section = breakdowns.section(
+            self._breakdown, sides, pairing, self._parts.gallery, stem, rows
+        )
         about = {"setting": group.number, "step": group.step, **group.distinguishing}
-        self._parts.rows.extend(about | row for row in own.rows)
+        self._parts.rows.extend(about | row for row in rows)
         return [breakdowns.answers_table(sides), section]
 
 

@@ -108,14 +108,17 @@ def _check(config: ConfigDict) -> None:
     probed_layers(config)
 
 
-def _measurements(evaluated: EvaluatedModel) -> Iterator[Measurement]:
+def layer_probe(evaluated: EvaluatedModel) -> ProbeGroup | NeededSet:
+    """`nece` at each of `probe.layers`, by `probe.layer_method`."""
     config = evaluated.config
     method, layers = config.probe.layer_method, probed_layers(config)
-    group: ProbeGroup | NeededSet
     if method == needed_set.METHOD:
-        group = NeededSet(evaluated, layers)
-    else:
-        group = ProbeGroup(evaluated, method, [probes_of(config)["nece"]], layers)
+        return NeededSet(evaluated, layers)
+    return ProbeGroup(evaluated, method, [probes_of(config)["nece"]], layers)
+
+
+def _measurements(evaluated: EvaluatedModel) -> Iterator[Measurement]:
+    config, group = evaluated.config, layer_probe(evaluated)
     keys = ("layers", "test_samples", "max_distance", "per_distance")
     settings = group.settings | {key: config.probe[key] for key in keys}
     for problems in sets(config):

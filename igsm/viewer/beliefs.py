@@ -16,13 +16,13 @@ from igsm.data.text.wording import categories
 from igsm.evaluation.evaluated import EvaluatedModel, draw
 from igsm.evaluation.sets import plain_set
 from igsm.evaluation.user_problem import prompt_of
-from igsm.probing import needed_set, streams
+from igsm.probing import streams
 from igsm.probing.definitions import Query
 from igsm.probing.needed_set import NeededSet
-from igsm.probing.probe_group import ProbeGroup, probes_of
+from igsm.probing.probe_group import ProbeGroup
 from igsm.probing.queries import HARD_NEGATIVES, Labelled
 from igsm.probing.samples import assemble
-from igsm.tasks.probing import probed_layers
+from igsm.tasks.layers import layer_probe
 from igsm.viewer.problems import Shown
 
 _TEST_PROBLEMS, _FEWEST_CASES, _RESAMPLES = 512, 20, 1_000
@@ -34,12 +34,7 @@ class Beliefs:
     def __init__(self, evaluated: EvaluatedModel) -> None:
         config = evaluated.config
         self._config, self._trained_on = config, plain_set(config)
-        self._method, self._layers = config.probe.layer_method, probed_layers(config)
-        self._probe = (
-            NeededSet(evaluated, self._layers)
-            if self._method == needed_set.METHOD
-            else ProbeGroup(evaluated, self._method, [probes_of(config)["nece"]], self._layers)
-        )
+        self._probe = layer_probe(evaluated)
 
     def percents(self, problems: Sequence[Shown]) -> list[list[list[int | None]] | None]:
         """For each problem, [layers, nodes]; or None if the probe cannot be asked about it."""
@@ -60,8 +55,8 @@ class Beliefs:
         odds = self.log_odds(tested, [list(each) for each in cases])
         distances = range(1, config.probe.max_distance + 1)
         return {
-            "method": self._method,
-            "layers": self._layers,
+            "method": config.probe.layer_method,
+            "layers": self._probe.layers,
             "tested": f"{len(tested)} {problems.name} problems of the {split} split",
             "set": problems.name,
             "negatives": negatives,
@@ -83,7 +78,7 @@ class Beliefs:
         if isinstance(self._probe, NeededSet):
             named = names_of(self._trained_on.world, structures)
             odds = self._probe.log_odds(tokens_NT, self._probe.heads_of(named, slots_NS))
-            odds = odds[:, np.subtract(self._layers, 1)]
+            odds = odds[:, np.subtract(self._probe.layers, 1)]
         else:
             odds = self._by_samples(self._probe, structures, tokens_NT, slots_NS)
         return [odds[:, :, at, : len(names)] for at, names in enumerate(asked)]
@@ -105,7 +100,7 @@ class Beliefs:
         made = assemble(
             style, "question", False, config.probe.markers, names, tokens_NT[rows], drawn
         )
-        odds = np.zeros((2, len(self._layers), slots.size))
+        odds = np.zeros((2, len(self._probe.layers), slots.size))
         shift = 0 if group.probes[0].balanced else np.log(group.rarities[0])
         for batch in streams.batches(
             group.evaluated, streams.for_model(config, jax.device_get(made))

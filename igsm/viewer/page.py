@@ -61,7 +61,8 @@ def write_viewer(
     _require_one_task(runs, configs)
     drawn, rule = drawn_problems(configs[0], split, count)
     shown += drawn
-    _require_readable(runs[-1], configs[-1], shown)
+    if beside is not None:
+        _require_readable(runs[1], configs[1], shown)
     data = {
         "rule": rule,
         "modulus": plain_set(configs[0]).world.kind.has_numbers and configs[0].data.modulus,

@@ -11,11 +11,10 @@ from igsm.checking.explanation import explain
 from igsm.checking.grade import steps_of_plan
 from igsm.checking.output import read_output
 from igsm.checking.strict import is_retry, read_head
-from igsm.data.text.vocabulary import vocabulary
 from igsm.evaluation.evaluated import EvaluatedModel
 from igsm.evaluation.sets import plain_set
 from igsm.evaluation.solving import Solution, Solver
-from igsm.evaluation.user_problem import prompt_of
+from igsm.evaluation.user_problem import prompt_of, prompt_text
 from igsm.language.phrases import Phrase
 from igsm.probing.continuations import Continuation, probabilities
 from igsm.viewer.problems import Shown
@@ -54,10 +53,8 @@ def solutions_data(evaluated: EvaluatedModel, problems: Sequence[Shown]) -> list
     if evaluated.config.data.answer_only:
         solutions = [each._replace(verdict=_by_answer(each.verdict)) for each in solutions]
     workings = [_working(each.parsed, x) for each, x in zip(problems, solutions, strict=True)]
-    decoded = (vocabulary(trained_on.world).decode(prompt.tolist()) for prompt in prompts)
-    texts, openings = zip(
-        *map(functools.partial(_openings, solver), decoded, workings), strict=True
-    )
+    posed = (prompt_text(each.record, trained_on) for each in problems)
+    texts, openings = zip(*map(functools.partial(_openings, solver), posed, workings), strict=True)
     chances = probabilities(evaluated, texts, [list(each.values()) for each in openings])
     return [
         _data(working, dict(zip(choices, each.round(4).tolist(), strict=True)))

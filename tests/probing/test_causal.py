@@ -7,7 +7,7 @@ import pytest
 
 from igsm.checking import parse_problem
 from igsm.cli.main import main
-from igsm.data import World
+from igsm.data import ProblemSet, World
 from igsm.data.records import records_of
 from igsm.data.text.vocabulary import vocabulary
 from igsm.data.text.wording import categories
@@ -50,7 +50,7 @@ def test_a_token_that_can_start_a_right_step_for_both_questions_is_not_contraste
     record = {"layers": {upper: [a, b], lower: [c, d]}, "problem": "How many.", "format": "pq"}
     record["question"] = f"How many {lower} does {a} have?"
     a_c, a_d, b_c, b_d = 0, 1, 8, 9
-    spell = functools.partial(_spell, world, vocabulary(world), record)
+    spell = functools.partial(_spell, ProblemSet(3, 4, world=world), vocabulary(world), record)
     assert spell(_Option(a_c, b_d, b_c, ([a_c], [b_c, a_d])), 1) is None
     assert spell(_Option(a_c, b_d, b_c, ([a_c, b_d], [b_c])), 1) is None
     pair = spell(_Option(a_c, b_d, b_c, ([a_c, a_d], [b_c])), 1)
