@@ -14,15 +14,7 @@ PAPER_SHAPES = {
     for heads in sizes
 }
 
-# The layers, heads and MLP width of `cpu`: three models of 0.3M parameters, and one of 0.6M.
-CPU_SHAPES = {
-    "8-layers": (8, 4, 160),
-    "4-layers": (4, 6, 192),
-    "2-layers": (2, 8, 320),
-    "2-layers-double": (2, 11, 480),
-}
-CPU_RATE = 0.01  # the best of `cpu_rates` for every shape
-# Those of `planning`: three models with 491,520 weights in their matrices, and one with twice that.
+# Layers, heads and MLP width: three models with 491,520 weights in their matrices, one with twice.
 PLANNING_SHAPES = {
     "8-layers": (8, 3, 128),
     "2-layers-double": (2, 6, 896),
@@ -34,13 +26,11 @@ WHOLE_RATES = {"8-layers": 0.01, "2-layers-double": 0.005}  # the best of `whole
 LADDER_STEPS = (8_000, 16_000, 32_000)
 RATES = axis("train.learning_rate", (0.005, 0.01, 0.02))
 _SMALL_MODEL_RATE = 5e13  # FLOP/s: models this small keep an H100 far from its peak
-# One core's FLOP/s, from the times in docs/results.md.
-_CORE_RATE, _PLANNING_CORE_RATE = 1.5e10, 4e10
+_CORE_RATE = 4e10  # one core's FLOP/s, from the time of `planning` in docs/sweeps.md
 
 
 def _for_cpus(cells: list[Cell], *tasks: str) -> Sweep:
-    core_rate = _CORE_RATE if cells[0].config.model.head_dim < 32 else _PLANNING_CORE_RATE
-    return Sweep(cells, tasks, _SMALL_MODEL_RATE, core_rate)
+    return Sweep(cells, tasks, _SMALL_MODEL_RATE, _CORE_RATE)
 
 
 def paper() -> Sweep:
@@ -81,41 +71,9 @@ def gpu() -> Sweep:
     return Sweep(grid({"": config}, shapes, axis("seed", (0, 1))), rate=_SMALL_MODEL_RATE)
 
 
-def _cpu_config() -> ConfigDict:
-    config = load_config("med")
-    config.data.update(max_op=6, max_ip=6, uniform_op=True, modulus=5, tokens="direct")
-    config.data.update(hierarchies=1, category_size=4, ordered_letters=True, ordered_names=True)
-    config.data.update(context=80, separate_problems=True, loss_on="solution")
-    config.model.update(head_dim=16, init_std=0.06, embedding_std=0.16, dtype="float32")
-    config.train.update(steps=4_000, batch_size=12, warmup_steps=50, weight_decay=0.01)
-    config.train.update(optimizer="muon", learning_rate=CPU_RATE, adam_learning_rate=0.005)
-    config.train.update(log_every=50, keep_last=1)
-    config.eval.update(context=144, problems=256, ops=(2, 4, 7, 8), reask_ops=())
-    config.eval.update(splits=("train", "test"), decoders=("greedy",))
-    config.probe.update(steps=800, batch_size=80, learning_rate=0.01, test_samples=2_000)
-    config.probe.update(ops=(), layer_ops=(), max_distance=5, search_problems=8_192)
-    return config
-
-
 def _shapes(sizes: dict[str, tuple[int, int, int]]) -> dict[str, dict[str, int]]:
     keys = ("model.layers", "model.heads", "model.mlp_dim")
     return {name: dict(zip(keys, shape, strict=True)) for name, shape in sizes.items()}
-
-
-def cpu() -> Sweep:
-    """Whole solutions in a world of at most six sentences. docs/results.md has its results."""
-    cells = grid({"": _cpu_config()}, _shapes(CPU_SHAPES), axis("seed", (0, 1, 2)))
-    cells.sort(key=lambda cell: cell.config.seed)  # so that a part of it is a fair comparison
-    return _for_cpus(cells, "accuracy", "planning")
-
-
-def cpu_rates() -> Sweep:
-    """Short runs with a seed of their own. The lowest mean loss after step 500 wins."""
-    config = _cpu_config()
-    config.seed = 100
-    config.train.update(steps=700, log_every=1)
-    config.eval.update(ops=(), splits=("train",), problems=64)
-    return _for_cpus(grid({"": config}, _shapes(CPU_SHAPES), RATES), "accuracy")
 
 
 def _main_pair(config: ConfigDict, seeds: int) -> list[Cell]:
@@ -235,8 +193,6 @@ def get_config(name: str = "") -> Sweep:
         planning_longer,
         whole,
         whole_rates,
-        cpu,
-        cpu_rates,
         smoke,
     )
     sweeps = {each.__name__: each for each in (paper, weekend, gpu, *for_cpus)}

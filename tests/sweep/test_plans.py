@@ -41,14 +41,6 @@ def test_the_paper_sweep_is_figure_9_with_two_seeds():
         assert not differences(config, load_config(family, keys | {"seed": seed[-1]}))
 
 
-def test_the_cpu_sweep_matches_sizes_and_differs_in_nothing_but_shape_and_seed():
-    validate(sweep := load_sweep("depth_width:cpu"))
-    for name, config in sweep.cells:
-        size = model_config(config).parameters(embeddings=False)
-        assert size == pytest.approx(600_000 if "double" in name else 300_000, rel=0.02)
-        assert differences(config, sweep.cells[0].config).keys() <= {"seed", *SHAPE_KEYS}
-
-
 @pytest.mark.parametrize(
     ("design", "cells"),
     [("planning", 16), ("planning_ladder", 18), ("whole", 6)],
