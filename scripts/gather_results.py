@@ -1,4 +1,4 @@
-"""Copies the result lines of a sweep's finished cells into a folder, beside those it has.
+"""Copies the result lines of finished runs into a folder, beside those it has.
 
 python scripts/gather_results.py runs/planning docs/results/planning
 """
@@ -23,12 +23,13 @@ _RUN = ("shape", "seed", "rate", "step")
 
 
 def _training(model: Model) -> Line:
-    """The mean loss of the last steps, and the time that the steps took."""
+    """The mean loss of the last steps, and what the run cost."""
     config, metrics = model.run.config, model.run.metrics()
     losses = [x["loss"] for x in metrics if x["step"] > config.train.steps - _LAST_STEPS]
     tokens = config.train.log_every * config.train.batch_size * config.data.context
     line = {"task": "training", "metric": "loss", "step": config.train.steps}
     line |= {"value": statistics.fmean(losses), "n": len(losses)}
+    line |= {"flops": model.flops(config.train.steps)}
     return line | {"seconds": round(sum(tokens / x["tokens_per_second"] for x in metrics))}
 
 
@@ -59,10 +60,10 @@ def _lines(model: Model) -> Iterator[Line]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sweep", type=epath.Path)
+    parser.add_argument("runs", type=epath.Path)
     parser.add_argument("out", type=epath.Path)
     flags = parser.parse_args()
-    finished = [cell.path for cell in status(flags.sweep) if cell.state == State.FINISHED]
+    finished = [cell.path for cell in status(flags.runs) if cell.state == State.FINISHED]
     lines = [line for path in finished for line in _lines(read_model(path, {}))]
     for (task,), own in grouped(lines, "task").items():
         path = flags.out / f"{task}.jsonl"

@@ -1,6 +1,6 @@
 """Copies what a finished run needs in order to be evaluated: its settings, log and last weights.
 
-python scripts/ship_weights.py runs/planning/8-layers_seed=0 trained/deep
+python scripts/ship_weights.py runs/whole/8-layers_seed=0 trained/whole-deep
 """
 
 import argparse

@@ -6,9 +6,22 @@ python scripts/show_results.py docs
 import argparse
 
 from etils import epath
-from results_page import planning, whole
+from results_page import figures, ladder, planning, shipped, whole
+from results_page.lines import by_distractors, read
 
 from igsm.compilation import cache_compilations
+from igsm.figures import save_figure
+from igsm.runs.results import where
+
+
+def draw_headline(docs: epath.Path) -> None:
+    experiments = {
+        "Whole solutions, 31M tokens": by_distractors(read(docs, "whole"), "whole"),
+        "Planning alone, 12M tokens": by_distractors(
+            where(read(docs, "ladder"), step=8_000), "planning"
+        ),
+    }
+    save_figure(figures.distractors_figure(experiments), docs / "figures/results-distractors.png")
 
 
 def main() -> None:
@@ -16,8 +29,9 @@ def main() -> None:
     parser.add_argument("docs", type=epath.Path)
     docs = parser.parse_args().docs
     cache_compilations()
-    whole.show(docs)
-    planning.show(docs)
+    for experiment in (whole, shipped, ladder, planning):
+        experiment.show(docs)
+    draw_headline(docs)
 
 
 if __name__ == "__main__":

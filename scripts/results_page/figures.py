@@ -62,23 +62,13 @@ def heights_figure(lines: list[Line]) -> Figure:
     return figure
 
 
-def with_rule(lines: list[Line], shipped: list[Line]) -> list[Line]:
-    """The rule depends on the samples alone, which are the same for every model."""
-    keys = ("metric", "set", "parameters", "distance")
-    rules = {which: own[0].get("rule") for which, own in grouped(shipped, *keys).items()}
-    return [
-        x | {"rule": rules.get(which)} for which, own in grouped(lines, *keys).items() for x in own
-    ]
-
-
-def layers_figure(lines: list[Line], problems: str = "op<=12") -> Figure:
-    """A plot for each model."""
-    models = grouped(where(lines, set=problems, method="needed-set"), "shape", "seed")
+def layers_figure(models: Mapping[str, list[Line]]) -> Figure:
+    """A plot under each title, from one probe's lines on one set."""
     figure, plots = grid_of_plots(len(models), 3, (3.1, 3.0), (1.8, 0.2), sharey=True)
-    for axes, ((shape, seed), own) in zip(plots, models.items(), strict=True):
-        depth, label, _ = SHAPES[shape]
-        axes.set_title(f"{label}, seed {seed}", size=10)
-        layers_of_one_model(axes, shown := balanced(own), depth)
+    for axes, (title, lines) in zip(plots, models.items(), strict=True):
+        shown = balanced(lines)
+        axes.set_title(title, size=10)
+        layers_of_one_model(axes, shown, max(line["layer"] for line in shown))
     legend_beside(plots[:3][-1])
     as_accuracy(plots, f"needed against {shown[0]['negatives']},\nbalanced accuracy")
     return figure

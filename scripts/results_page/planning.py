@@ -1,9 +1,8 @@
-"""The experiments on planning alone."""
+"""Planning alone at one length of training: four shapes, and the changes beyond the paper."""
 
 from etils import epath
 
 from igsm.figures import save_figure
-from igsm.figures.tables import grouped
 from igsm.runs.results import Line, where
 from igsm.tasks.heights import TALL, WHEN_TALL
 from results_page import figures, tables
@@ -26,21 +25,13 @@ def print_leads(lines: list[Line]) -> None:
 
 
 def show(docs: epath.Path) -> None:
-    planning, beyond, shipped = (read(docs, x) for x in ("planning", "beyond", "shipped"))
+    planning, beyond = read(docs, "planning"), read(docs, "beyond")
     print_leads(planning)
     tall, entry = where(planning + beyond, metric=WHEN_TALL), tables.mean_with_interval
     tables.print_across("Height 4 and up", tall, ("shape", "seed"), "set", entry)
     for metric in (WHEN_TALL, "accuracy"):
         tables.print_across(metric, where(planning, metric=metric), ("shape",), "set", entry)
-    tables.print_first_layers(planning + beyond + read(docs, "v-probe"))
-    tables.print_first_layers(shipped)
+    tables.print_first_layers(planning + beyond)
     tables.print_rewiring(planning + beyond)
-    drawn = {
-        "heights": figures.heights_figure(planning),
-        "rewiring": figures.rewiring_figure(planning),
-        "hard-negatives": figures.layers_figure(shipped),
-    }
-    probed = figures.with_rule(where(planning, task="layers"), shipped)
-    drawn |= {x: figures.layers_figure(own) for (x,), own in grouped(probed, "shape").items()}
-    for name, figure in drawn.items():
-        save_figure(figure, docs / f"figures/results-{name}.png")
+    save_figure(figures.heights_figure(planning), docs / "figures/results-heights.png")
+    save_figure(figures.rewiring_figure(planning), docs / "figures/results-rewiring.png")

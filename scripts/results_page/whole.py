@@ -2,11 +2,10 @@
 
 from etils import epath
 
-from igsm.figures import save_figure
 from igsm.figures.tables import grouped, percent
 from igsm.runs.results import Line, where
-from results_page import figures, tables
-from results_page.lines import DEEP, among_distractors, by_distractors, of_pair, read, verdicts
+from results_page import tables
+from results_page.lines import among_distractors, by_distractors, of_pair, read, verdicts
 
 
 def print_rates(lines: list[Line]) -> None:
@@ -32,11 +31,7 @@ def print_leads(lines: list[Line]) -> None:
 def show(docs: epath.Path) -> None:
     print_rates(read(docs, "whole-rates"))
     print_leads(whole := read(docs, "whole"))
-    tables.print_leads("Distractors", ranges := by_distractors(whole, "whole"))
-    figure = figures.distractors_figure({"Whole solutions (op<=8)": ranges})
-    save_figure(figure, docs / "figures/results-distractors.png")
+    tables.print_leads("Distractors", by_distractors(whole, "whole"))
     tables.print_mistakes(where(whole, set="op<=8"), "shape")
     tables.print_first_layers(where(whole, set="op<=8"))
     tables.print_rewiring(whole)
-    figure = figures.layers_figure(where(whole, task="layers", shape=DEEP), "op<=8")
-    save_figure(figure, docs / "figures/results-whole-layers.png")

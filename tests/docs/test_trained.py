@@ -13,33 +13,33 @@ from igsm.runs.config import differences
 from igsm.runs.results import read_lines, where
 from igsm.runs.run import Run
 from igsm.sweep import load_sweep
-from igsm.tasks.heights import WHEN_TALL
 from tests.support import ROOT
 
 TRAINED = ROOT / "trained"
-# Each one's sweep and shape, and the metric whose lines have a verdict for each problem.
+# Each one's sweep and cell, and the folder of that sweep's result lines.
 SHIPPED = {
-    "deep": ("planning", "8-layers", WHEN_TALL),
-    "shallow": ("planning", "2-layers-double", WHEN_TALL),
-    "whole-deep": ("whole", "8-layers", "accuracy"),
-    "whole-shallow": ("whole", "2-layers-double", "accuracy"),
+    "deep": ("planning_ladder", "8-layers_seed=1_steps=8000", "ladder"),
+    "shallow": ("planning_ladder", "2-layers-double_seed=1_steps=8000", "ladder"),
+    "whole-deep": ("whole", "8-layers_seed=0", "whole"),
+    "whole-shallow": ("whole", "2-layers-double_seed=0", "whole"),
 }
 
 
 def committed_verdicts(name):
     """[seeds, problems], on the training distribution."""
-    sweep, shape, metric = SHIPPED[name]
-    problems = plain_set(Run.open(TRAINED / name).config).name
-    lines = read_lines(ROOT / f"docs/results/{sweep}/accuracy.jsonl")
-    lines = sorted(where(lines, metric=metric, set=problems, shape=shape), key=lambda x: x["seed"])
+    (_, cell, folder), config = SHIPPED[name], Run.open(TRAINED / name).config
+    lines = read_lines(ROOT / f"docs/results/{folder}/accuracy.jsonl")
+    lines = where(lines, metric="accuracy", set=plain_set(config).name, split="test")
+    lines = where(lines, shape=cell.partition("_")[0], step=config.train.steps)
+    assert [line["seed"] for line in lines] == [0, 1, 2]
     packed = [list(bytes.fromhex(line["verdicts"])) for line in lines]
     return np.unpackbits(np.uint8(packed), axis=1, count=lines[0]["n"]).astype(int)
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-def test_each_is_a_finished_cell_of_its_sweeps_first_seed(name):
-    (sweep, shape, _), run = SHIPPED[name], Run.open(TRAINED / name)
-    cell = dict(load_sweep(f"depth_width:{sweep}").cells)[f"{shape}_seed=0"]
+def test_each_is_a_finished_cell_of_its_sweep(name):
+    (sweep, cell, _), run = SHIPPED[name], Run.open(TRAINED / name)
+    cell = dict(load_sweep(f"depth_width:{sweep}").cells)[cell]
     assert not differences(run.config, cell)
     assert run.config.probe.steps == cell.probe.steps
     assert run.steps() == [run.config.train.steps]
@@ -50,6 +50,13 @@ def test_a_pair_is_small(pair):
     files = (path for name in pair for path in (TRAINED / name).rglob("*") if path.is_file())
     assert sum(path.stat().st_size for path in files) < 8e6
     assert {path.name for path in TRAINED.iterdir()} == SHIPPED.keys()
+
+
+def test_the_pair_that_plans_has_the_median_lead():
+    deep, shallow = (Run.open(TRAINED / name).config for name in ("deep", "shallow"))
+    leads = (committed_verdicts("deep") - committed_verdicts("shallow")).sum(1)
+    assert deep.seed == shallow.seed
+    assert leads[deep.seed] == np.median(leads)
 
 
 @pytest.mark.slow
@@ -67,9 +74,9 @@ def test_the_pair_that_writes_whole_solutions_has_the_median_lead():
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_copy_scores_as_the_committed_lines_say(name, tmp_path):
     copy = shutil.copytree(TRAINED / name, tmp_path / name)
-    config, metric = Run.open(copy).config, SHIPPED[name][2]
+    config = Run.open(copy).config
     no_more_sets = {f"eval.{key}": () for key in ("ops", "long_prompt_ops", "reask_ops")}
     lines = evaluate(copy, ["accuracy"], overrides={"eval.problems": 512, **no_more_sets})
-    (fresh,) = where(lines["accuracy"], metric=metric, set=plain_set(config).name)
+    (fresh,) = where(lines["accuracy"], metric="accuracy", set=plain_set(config).name)
     expected = committed_verdicts(name)[config.seed, : fresh["n"]].mean()
     assert fresh["value"] == pytest.approx(expected, abs=0.01)

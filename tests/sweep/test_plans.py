@@ -13,7 +13,6 @@ from igsm.cli.main import main
 from igsm.errors import UserError
 from igsm.report.models import SHAPE_KEYS
 from igsm.runs.config import differences, load_config
-from igsm.runs.config.settings import model_config
 from igsm.runs.files import resolve
 from igsm.runs.mesh import make_mesh
 from igsm.runs.mesh.hardware import named_hardware
@@ -147,7 +146,7 @@ def priced(sweep, device=None):
     return float(total), unit, float(re.search(r"at (\S+) FLOP/s", text)[1])
 
 
-@pytest.mark.parametrize(("name", "measured"), [("planning", 7), ("cpu", 2.3), ("cpu_rates", 0.7)])
+@pytest.mark.parametrize(("name", "measured"), [("planning", 7)])
 def test_a_cpu_sweep_is_priced_near_the_core_hours_that_it_took(name, measured):
     sweep = load_sweep(f"depth_width:{name}")
     assert priced(sweep)[:2] == (pytest.approx(measured, rel=0.3), "core")

@@ -1,0 +1,41 @@
+"""The probes of the models in trained/."""
+
+from etils import epath
+
+from igsm.figures import save_figure
+from igsm.figures.tables import percent
+from igsm.runs.results import Line, where
+from results_page import figures, tables
+from results_page.lines import read
+
+_ABOUT = ("shape", "metric", "set", "parameters", "n", "steps")
+_SHARES = (
+    *("value", "untrained", "majority", "rule"),
+    *("balanced", "untrained_balanced", "rule_balanced"),
+)
+# Each plot's model, method and set.
+_PLOTS = {
+    "Whole solutions, V-probe, op=8": ("whole-deep", "v-probe", "op=8"),
+    "Whole solutions, heads, op<=8": ("whole-deep", "needed-set", "op<=8"),
+    "Planning alone, heads, op<=12": ("deep", "needed-set", "op<=12"),
+}
+
+
+def print_probes(lines: list[Line]) -> None:
+    rows = (
+        [*(line[key] for key in _ABOUT), *(percent(line[x]) if x in line else "" for x in _SHARES)]
+        for line in lines
+    )
+    tables.print_table([*_ABOUT, *_SHARES], rows)
+
+
+def show(docs: epath.Path) -> None:
+    shipped = read(docs, "shipped")
+    for task in ("probes", "mistakes"):
+        print_probes(where(shipped, task=task))
+    tables.print_first_layers(layers := where(shipped, task="layers"))
+    plots = {
+        title: where(layers, shape=model, method=method, set=problems)
+        for title, (model, method, problems) in _PLOTS.items()
+    }
+    save_figure(figures.layers_figure(plots), docs / "figures/results-layers.png")
