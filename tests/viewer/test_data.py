@@ -144,10 +144,12 @@ def test_the_deep_models_beliefs_follow_what_is_needed_only_in_later_layers(ship
     data = data_of(shipped / "pair.html")
     near, unneeded = [], []
     for problem, solution in zip(data["problems"], data["models"][0]["solutions"], strict=True):
+        if problem["source"].startswith("op=32"):  # these have no unneeded parameter
+            continue
         for node, by_layer in zip(problem["nodes"], np.transpose(solution["beliefs"]), strict=True):
             {1: near, 2: near, None: unneeded}.get(node["distance"], []).append(by_layer)
-    first, *_, last_but_one, _ = np.mean(near, 0) - np.mean(unneeded, 0)
-    assert first < 40 and last_but_one > 55
+    gaps = np.mean(near, 0) - np.mean(unneeded, 0)
+    assert gaps[0] < 40 and gaps[3:7].min() > 55  # these distances settle at layer 4
 
 
 @pytest.mark.slow
