@@ -166,8 +166,11 @@ def _answers(family: Group, on_split: SplitScores, found: Sequence[AtBudget]) ->
 
 
 def _shared_budgets(first: Sequence[Rung], second: Sequence[Rung], unit: str) -> list[int]:
-    """Those of either side's runs that lie within the range of both."""
-    sides = [[rung.budgets[unit] for rung in side] for side in (first, second)]
+    return shared_budgets(*([rung.budgets[unit] for rung in side] for side in (first, second)))
+
+
+def shared_budgets(*sides: Sequence[int]) -> list[int]:
+    """Those of either side's runs that lie within the range of both. Each side's ascend."""
     low, high = max(side[0] for side in sides), min(side[-1] for side in sides)
     inside = sorted(x for side in sides for x in side if low / _SAME <= x <= high * _SAME)
     return [x for at, x in enumerate(inside) if not at or x > inside[at - 1] * _SAME]
@@ -183,14 +186,19 @@ def _no_overlap(pair: Comparison, ladders: Ladders, unit: str) -> str:
 
 
 def _weighted_rungs(rungs: Sequence[Rung], unit: str, budget: int) -> list[tuple[float, Rung]]:
-    """The rung that has this budget, or else the two around it."""
-    for rung in rungs:
-        if 1 / _SAME <= rung.budgets[unit] / budget <= _SAME:
-            return [(1.0, rung)]
-    above = bisect.bisect([rung.budgets[unit] for rung in rungs], budget)
-    low, high = (rung.budgets[unit] for rung in rungs[above - 1 : above + 1])
+    weights = weights_at(budget, [rung.budgets[unit] for rung in rungs])
+    return [(weight, rungs[at]) for at, weight in weights.items()]
+
+
+def weights_at(budget: int, budgets: Sequence[int]) -> dict[int, float]:
+    """By index: the run that has this budget, or else the two around it."""
+    for at, own in enumerate(budgets):
+        if 1 / _SAME <= own / budget <= _SAME:
+            return {at: 1.0}
+    above = bisect.bisect(budgets, budget)
+    low, high = budgets[above - 1 : above + 1]
     share = math.log(budget / low) / math.log(high / low)
-    return [(1 - share, rungs[above - 1]), (share, rungs[above])]
+    return {above - 1: 1 - share, above: share}
 
 
 def _difference(

@@ -4,6 +4,7 @@ import numpy as np
 from etils import epath
 
 from igsm.figures.tables import grouped
+from igsm.report.budgets import shared_budgets, weights_at
 from igsm.runs.results import Line, where
 from results_page import tables
 from results_page.lines import DEEP, SHALLOW, by_distractors, of_pair, read, verdicts
@@ -15,15 +16,18 @@ def rungs(lines: list[Line]) -> dict[int, list[Line]]:
     return {steps: own for (steps,), own in sorted(grouped(lines, "step").items())}
 
 
-def at_flops(lines: list[Line], shape: str, budget: int) -> np.ndarray | None:
-    """Verdicts between the two nearest lengths, as `igsm report` has them. None outside them."""
-    each = rungs(where(lines, shape=shape)).values()
-    costs = np.log([where(own, metric="loss")[0]["flops"] for own in each])
-    if not costs[0] <= np.log(budget) <= costs[-1]:
-        return None
-    weights = [np.interp(np.log(budget), costs, one) for one in np.eye(len(costs))]
-    right = [verdicts(where(x, metric="accuracy", set=TRAINING_SET, split="test")) for x in each]
-    return np.tensordot(weights, right, 1)
+def by_flops(lines: list[Line], shape: str) -> dict[int, np.ndarray]:
+    """The verdicts of each length, the shortest first."""
+    found = {}
+    for own in rungs(where(lines, shape=shape)).values():
+        right = where(own, metric="accuracy", set=TRAINING_SET, split="test")
+        found[where(own, metric="loss")[0]["flops"]] = verdicts(right)
+    return found
+
+
+def at_flops(side: dict[int, np.ndarray], budget: int) -> np.ndarray:
+    flops = list(side)
+    return np.sum([x * side[flops[at]] for at, x in weights_at(budget, flops).items()], axis=0)
 
 
 def print_at_equal_tokens(lines: list[Line], met: list[Line]) -> None:
@@ -38,11 +42,9 @@ def print_at_equal_tokens(lines: list[Line], met: list[Line]) -> None:
 
 
 def print_at_equal_flops(lines: list[Line]) -> None:
-    leads = {}
-    for budget in sorted({line["flops"] for line in where(lines, metric="loss")}):
-        deep, shallow = (at_flops(lines, shape, budget) for shape in (DEEP, SHALLOW))
-        if deep is not None and shallow is not None:
-            leads[f"{budget:.2g}"] = [deep, shallow]
+    sides = [by_flops(lines, shape) for shape in (DEEP, SHALLOW)]
+    budgets = shared_budgets(*map(list, sides))
+    leads = {f"{budget:.2g}": [at_flops(side, budget) for side in sides] for budget in budgets}
     tables.print_leads("FLOPs", leads)
 
 
