@@ -13,6 +13,7 @@ from igsm.runs.config import differences
 from igsm.runs.results import read_lines, where
 from igsm.runs.run import Run
 from igsm.sweep import load_sweep
+from igsm.tasks.heights import WHEN_TALL
 from tests.support import ROOT
 
 TRAINED = ROOT / "trained"
@@ -25,11 +26,11 @@ SHIPPED = {
 }
 
 
-def committed_verdicts(name):
+def committed_verdicts(name, metric="accuracy"):
     """[seeds, problems], on the training distribution."""
     (_, cell, folder), config = SHIPPED[name], Run.open(TRAINED / name).config
     lines = read_lines(ROOT / f"docs/results/{folder}/accuracy.jsonl")
-    lines = where(lines, metric="accuracy", set=plain_set(config).name, split="test")
+    lines = where(lines, metric=metric, set=plain_set(config).name, split="test")
     lines = where(lines, shape=cell.partition("_")[0], step=config.train.steps)
     assert [line["seed"] for line in lines] == [0, 1, 2]
     packed = [list(bytes.fromhex(line["verdicts"])) for line in lines]
@@ -77,6 +78,7 @@ def test_a_copy_scores_as_the_committed_lines_say(name, tmp_path):
     config = Run.open(copy).config
     no_more_sets = {f"eval.{key}": () for key in ("ops", "long_prompt_ops", "reask_ops")}
     lines = evaluate(copy, ["accuracy"], overrides={"eval.problems": 512, **no_more_sets})
-    (fresh,) = where(lines["accuracy"], metric="accuracy", set=plain_set(config).name)
-    expected = committed_verdicts(name)[config.seed, : fresh["n"]].mean()
-    assert fresh["value"] == pytest.approx(expected, abs=0.01)
+    for metric in ("accuracy", WHEN_TALL):
+        (fresh,) = where(lines["accuracy"], metric=metric, set=plain_set(config).name)
+        expected = committed_verdicts(name, metric)[config.seed, : fresh["n"]].mean()
+        assert fresh["value"] == pytest.approx(expected, abs=0.01)

@@ -146,9 +146,8 @@ def priced(sweep, device=None):
     return float(total), unit, float(re.search(r"at (\S+) FLOP/s", text)[1])
 
 
-@pytest.mark.parametrize(("name", "measured"), [("planning", 7)])
-def test_a_cpu_sweep_is_priced_near_the_core_hours_that_it_took(name, measured):
-    sweep = load_sweep(f"depth_width:{name}")
+def test_a_cpu_sweep_is_priced_near_the_core_hours_that_it_took():
+    sweep, measured = load_sweep("depth_width:planning"), 7
     assert priced(sweep)[:2] == (pytest.approx(measured, rel=0.3), "core")
     hours, unit, _ = priced(sweep, "v5e")
     assert unit == "device" and hours < measured / 4
