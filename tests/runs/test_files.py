@@ -50,6 +50,7 @@ def test_a_folders_name_is_never_a_pattern(tmp_path):
 
 def test_a_gpus_compiler_is_given_no_folder_that_it_must_write_to():
     assert jax.config.values["jax_compilation_cache_dir"]
-    options = compiler.get_compile_options(1, 1).executable_build_options.debug_options
+    owner = compiler.get_compile_options(1, 1)  # `debug_options` does not keep it alive
+    options = owner.executable_build_options.debug_options
     assert not options.xla_gpu_per_fusion_autotune_cache_dir
     assert not options.xla_gpu_kernel_cache_file
