@@ -33,6 +33,7 @@ def show(docs: epath.Path) -> None:
     shipped = read(docs, "shipped")
     for task in ("probes", "mistakes"):
         print_probes(where(shipped, task=task))
+    print_probes(where(read(docs, "longer-fits"), task="probes"))
     tables.print_first_layers(layers := where(shipped, task="layers"))
     plots = {
         title: where(layers, shape=model, method=method, set=problems)
