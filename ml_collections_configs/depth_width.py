@@ -162,6 +162,13 @@ def whole() -> Sweep:
     return _for_cpus(cells, "accuracy", "layers", "rewiring")
 
 
+def whole_longer() -> Sweep:
+    """Result 2, with the best recipe of `planning_longer`. The controls are in `whole`."""
+    config = load_config("whole", {"train.learning_rate": WHOLE_RATES["8-layers"]})
+    recipe = {"8-layers-rotary": _recipes(config)["8-layers-rotary"]}
+    return _for_cpus(grid({"": config}, recipe, axis("seed", range(3))), "accuracy")
+
+
 def whole_rates() -> Sweep:
     """Short runs with a seed of their own, which meet no test problem. The lowest loss wins."""
     config = load_config("whole", {"seed": 100, "train.steps": 4_000, "train.eval_every": 1_000})
@@ -192,6 +199,7 @@ def get_config(name: str = "") -> Sweep:
         planning_ladder,
         planning_longer,
         whole,
+        whole_longer,
         whole_rates,
         smoke,
     )

@@ -80,6 +80,18 @@ def test_the_recipes_for_longer_problems_have_the_ladders_cells_as_their_control
     assert not control and all(single) and together == set.union(*single)
 
 
+def test_whole_solutions_take_the_recipe_that_is_best_on_the_training_split():
+    lines = read_lines(ROOT / "docs/results/longer/accuracy.jsonl")
+    lines = where(lines, metric="accuracy", split="train", set="op=18", step=8_000)
+    best = max(lines, key=lambda line: line["value"])["shape"]
+    validate(longer := load_sweep("depth_width:whole_longer"))
+    controls = dict(load_sweep("depth_width:whole").cells)
+    assert [name for name, _ in longer.cells] == [f"{best}_seed={seed}" for seed in range(3)]
+    for _, config in longer.cells:
+        control = controls[f"8-layers_seed={config.seed}"]
+        assert set(differences(config, control)) == {"model.rotary_dim"}
+
+
 @pytest.mark.parametrize(("parameters", "layers"), [(25_500, 1), (10**5, 12), (85 * 10**6, 16)])
 def test_a_matched_shape_has_as_many_weights_as_asked(parameters, layers):
     config = load_config("smoke", matched_shape(parameters, layers))
