@@ -83,7 +83,7 @@ def _main_pair(config: ConfigDict, seeds: int) -> list[Cell]:
 
 
 def planning() -> Sweep:
-    """Results 7 and 8 on planning alone. docs/results.md has its design and its results."""
+    """Results 7 and 8 on planning alone. docs/planning.md has its design and its results."""
     config = load_config("planning")
     others = {
         name: keys for name, keys in _shapes(PLANNING_SHAPES).items() if name not in MAIN_PAIR

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/results.md and draws its figures, from the result lines.
+"""Prints the tables of docs/results.md and docs/planning.md, and draws their figures.
 
 python scripts/show_results.py docs
 """
@@ -6,7 +6,7 @@ python scripts/show_results.py docs
 import argparse
 
 from etils import epath
-from results_page import figures, ladder, planning, shipped, whole
+from results_page import figures, ladder, longer, planning, shipped, whole
 from results_page.lines import by_distractors, read
 
 from igsm.compilation import cache_compilations
@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("docs", type=epath.Path)
     docs = parser.parse_args().docs
     cache_compilations()
-    for experiment in (whole, shipped, ladder, planning):
+    for experiment in (whole, shipped, ladder, longer, planning):
         experiment.show(docs)
     draw_headline(docs)
 

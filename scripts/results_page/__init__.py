@@ -1,1 +1,1 @@
-"""The tables and figures of docs/results.md, for show_results.py."""
+"""The tables and figures of docs/results.md and docs/planning.md, for show_results.py."""

@@ -53,7 +53,11 @@ def mean_with_interval(seeds: list[Line]) -> str:
     return percent(statistics.fmean(shares)) + interval
 
 
-def print_leads(title: str, pairs: Mapping[str, Sequence[np.ndarray]]) -> None:
+def print_leads(
+    title: str,
+    pairs: Mapping[str, Sequence[np.ndarray]],
+    names: Sequence[str] = ("Deeper (each seed)", "Shallower"),
+) -> None:
     """A row for each pair of verdicts, [seeds, problems]. With one seed, over problems alone."""
 
     def seeds(side: np.ndarray) -> str:
@@ -65,7 +69,7 @@ def print_leads(title: str, pairs: Mapping[str, Sequence[np.ndarray]]) -> None:
         return "{:+.1f} ({:+.1f} to {:+.1f})".format(*np.multiply(100, (found.value, *ends)))
 
     rows = ([name, x[0].shape[1], *map(seeds, x), lead(x)] for name, x in pairs.items())
-    print_table([title, "Problems", "Deeper (each seed)", "Shallower", "Lead"], rows)
+    print_table([title, "Problems", *names, "Lead"], rows)
 
 
 def print_mistakes(lines: list[Line], *down: str) -> None:

@@ -1,4 +1,4 @@
-"""The counts of shortcuts and of repeats that docs/results.md gives."""
+"""The counts of shortcuts and of repeats that docs/planning.md gives."""
 
 import runpy
 
