@@ -28,15 +28,16 @@ def first_state(settings: ConfigDict) -> EarlyStopping | None:
 
 
 def after_check(
-    settings: ConfigDict, state: EarlyStopping, step: int, loss: float
+    settings: ConfigDict, state: EarlyStopping, step: int, loss: float, least_steps: int = 0
 ) -> EarlyStopping:
     if state.last_step < settings.steps:
         return state
     if loss < state.best_loss - _LEAST_GAIN:
         return EarlyStopping(loss, step, state.last_step)
-    if step - state.best_step < settings.patience:
+    last_step = min(settings.steps, step + check_every(settings))
+    if step - state.best_step < settings.patience or last_step < least_steps:
         return state
-    return state._replace(last_step=min(settings.steps, step + check_every(settings)))
+    return state._replace(last_step=last_step)
 
 
 def rates(settings: ConfigDict, steps: np.ndarray, last_step: int) -> np.ndarray:

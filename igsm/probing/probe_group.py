@@ -126,13 +126,18 @@ class ProbeGroup:
     def _store(self, **which: object) -> Snapshot:
         return self.evaluated.probe_file(self._training | which)
 
+    def _v_probe_store(self, kind: str, layer: int) -> Snapshot:
+        """A fit that may stop early waits for the later layers, so they are part of its name."""
+        later = [x for x in self.layers if x > layer and "patience" in self._training]
+        return self._store(model=kind, layer=layer, later_layers=later)
+
     def _jobs(self) -> list[vprobe_fitting.Job]:
         """Each layer of each model has its own head and embedding update."""
         (probe,) = self.probes
         (weights,) = streams.class_weights(self.evaluated.config, [probe])
         return [
             vprobe_fitting.Job(
-                probe, layer, kind == "trained", self._store(model=kind, layer=layer), weights
+                probe, layer, kind == "trained", self._v_probe_store(kind, layer), weights
             )
             for kind in _MODELS
             for layer in self.layers

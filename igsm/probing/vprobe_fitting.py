@@ -1,6 +1,9 @@
 """Fits V-probes side by side, one on each device, and resumes those that are half fitted.
 
 A step's batch depends on its number alone. So neither a resume nor the other probes change it.
+
+A fit that stops on a plateau looks worse than it is. So that this cannot pass for a result, a
+control never stops before its probe, and an earlier layer never before a later one.
 """
 
 import dataclasses
@@ -60,6 +63,7 @@ class Fitting:
     learner: Learner
     stopping: early_stopping.EarlyStopping | None
     most_steps: int
+    waits_for: Sequence["Fitting"] = ()
 
     @property
     def last_step(self) -> int:
@@ -67,11 +71,18 @@ class Fitting:
 
 
 def fit(evaluated: EvaluatedModel, jobs: Sequence[Job]) -> list[Fitting]:
-    """Takes each job to its end, unless its store has it there. All processes must call it."""
+    """Takes each job to its end, unless its store has it there. All processes must call it.
+
+    A control must come after its probe.
+    """
     fittings, size = [_load(evaluated, job) for job in jobs], evaluated.mesh.size
     # A round lasts as long as its deepest probe, so like goes with like.
-    waiting = [each for each in fittings if each.done < each.last_step]
-    waiting.sort(key=lambda each: -each.job.layer)
+    in_order = sorted(fittings, key=lambda each: -each.job.layer)
+    for place, each in enumerate(in_order):
+        each.waits_for = [
+            x for x in in_order[:place] if x.job.on_trained and x.job.probe == each.job.probe
+        ]
+    waiting = [each for each in in_order if each.done < each.last_step]
     for start in range(0, len(waiting), size):
         _Round(evaluated, waiting[start : start + size]).run()
     return fittings
@@ -190,8 +201,9 @@ class _Round:
         for todo, (_, total) in zip(todos, self._take_steps(todos), strict=True):
             each, loss = todo.fitting, _mean_loss(todo, total)
             assert each.stopping
+            least_steps = max((other.last_step for other in each.waits_for), default=0)
             each.stopping = early_stopping.after_check(
-                self._settings, each.stopping, each.done, loss
+                self._settings, each.stopping, each.done, loss, least_steps
             )
 
     def _take_steps(self, todos: Sequence[_Steps]) -> list[tuple[Learner, np.ndarray]]:

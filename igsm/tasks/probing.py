@@ -94,14 +94,17 @@ def table_of_v_probes(lines: Sequence[Line]) -> Table:
     controls = Columns.of(lines, "rule", "balanced", "untrained_balanced", "rule_balanced")
     others = ["untrained", "majority", *controls.keys, "positive", "negative"]
     others += ["paper", "paper untrained", "paper majority"] * any("paper" in x for x in lines)
+    steps = Columns.of(lines, "steps", "untrained_steps")
     rows = [
         [line[key] for key in keys]
         + [line["n"], percent(line["value"]), interval_text(line)]
         + [percent(line.get(key)) for key in others]
+        + [line.get(key, "-") for key in steps.keys]
         for line in lines
     ]
     title = "V-probes along the model's own solutions, %" if along_solutions else "V-probes, %"
-    return Table(title, [*keys, "n", "accuracy", "95%", *Columns(others).header], rows, len(keys))
+    header = [*keys, "n", "accuracy", "95%", *Columns(others).header, *steps.header]
+    return Table(title, header, rows, len(keys))
 
 
 def plot_over_training(lines: Sequence[Line], _: ConfigDict) -> Figure | None:

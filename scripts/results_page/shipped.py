@@ -3,16 +3,12 @@
 from etils import epath
 
 from igsm.figures import save_figure
-from igsm.figures.tables import percent
+from igsm.figures.tables import grouped
 from igsm.runs.results import Line, where
+from igsm.tasks.probing import table_of_v_probes
 from results_page import figures, tables
 from results_page.lines import read
 
-_ABOUT = ("shape", "metric", "set", "parameters", "n", "steps")
-_SHARES = (
-    *("value", "untrained", "majority", "rule"),
-    *("balanced", "untrained_balanced", "rule_balanced"),
-)
 # Each plot's model, method and set.
 _PLOTS = {
     "Whole solutions, V-probe, op=8": ("whole-deep", "v-probe", "op=8"),
@@ -22,11 +18,8 @@ _PLOTS = {
 
 
 def print_probes(lines: list[Line]) -> None:
-    rows = (
-        [*(line[key] for key in _ABOUT), *(percent(line[x]) if x in line else "" for x in _SHARES)]
-        for line in lines
-    )
-    tables.print_table([*_ABOUT, *_SHARES], rows)
+    for (model,), own in grouped(lines, "shape").items():
+        print(f"{model}: {table_of_v_probes(own).text()}\n")
 
 
 def show(docs: epath.Path) -> None:

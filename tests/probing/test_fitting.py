@@ -114,6 +114,33 @@ def test_a_probe_that_has_learnt_all_there_is_stops_early(workdir):
     assert 24 < fitting.done < 100 and fitting.stopping.best_loss < 0.01
 
 
+def test_no_control_stops_before_its_probe_and_no_layer_before_a_later_one(workdir, monkeypatch):
+    evaluated = evaluated_model(workdir, probe__steps=40, probe__patience=5)
+    # The step of each fit's last gain. Alone, each would end 6 steps later.
+    gains = {
+        ("nece", 1, True): 2,
+        ("nece", 2, True): 10,
+        ("nece", 1, False): 20,
+        ("nece", 2, False): 1,
+        ("dep", 1, True): 12,
+        ("dep", 2, True): 3,
+        ("dep", 1, False): 1,
+        ("dep", 2, False): 1,
+    }
+
+    def loss(todo, total):
+        own = todo.fitting.job
+        return 1 / min(todo.fitting.done, gains[own.probe.name, own.layer, own.on_trained])
+
+    monkeypatch.setattr(vprobe_fitting, "_mean_loss", loss)
+    together = fit(evaluated, [job(evaluated, *each) for each in gains])
+    assert [each.done for each in together] == [16, 16, 26, 16, 18, 9, 18, 9]
+    # A probe that was fitted earlier holds its control back just as long.
+    probe, control = (job(evaluated, "nece", 2, each, "apart") for each in (True, False))
+    fit(evaluated, [probe])
+    assert fit(evaluated, [probe, control])[1].done == 16
+
+
 def test_the_stop_comes_a_patience_after_the_last_gain_and_lets_the_rate_fall():
     settings = load_config("med", {"probe.steps": 1_000, "probe.patience": 50}).probe
     watch = early_stopping.first_state(settings)
