@@ -72,6 +72,26 @@ def test_the_command_runs_every_task_and_no_probe_serves_another_checkpoint(work
     assert len(list((workdir / "eval/10/probes").iterdir())) == stored + 2
 
 
+def test_a_fit_that_may_stop_early_is_reused_only_below_the_same_layers(workdir):
+    def file_of_layer(layer, layers, patience):
+        evaluated = evaluated_model(workdir, probe__patience=patience)
+        group = ProbeGroup(evaluated, "v-probe", [Probe("noise", shuffled)], layers)
+        return group._v_probe_store("trained", layer)._path
+
+    assert file_of_layer(1, [1], 5) != file_of_layer(1, [1, 2], 5)
+    assert file_of_layer(2, [2], 5) == file_of_layer(2, [1, 2], 5)
+    assert file_of_layer(1, [1], 0) == file_of_layer(1, [1, 2], 0)
+
+
+def test_the_table_gives_the_steps_of_fits_that_could_stop_early():
+    line = {"metric": "nece", "set": "op=8", "split": "test", "parameters": "all", "n": 10}
+    line |= {"value": 0.9, "interval": [0.6, 1.0]}
+    table = BUILT_IN["probes"].table([line | {"steps": 600, "untrained_steps": 800}, line])
+    assert table.header[-2:] == ["steps", "untrained steps"]
+    assert [row[-2:] for row in table.rows] == [[600, 800], ["-", "-"]]
+    assert "steps" not in BUILT_IN["probes"].table([line]).header
+
+
 def test_the_probe_of_the_docs_runs_and_an_edit_trains_it_anew(workdir, monkeypatch):
     (example,) = re.findall(r"```python\n(.+?)```", (ROOT / "docs/probes.md").read_text(), re.S)
     assert len(example.splitlines()) < 20
