@@ -155,7 +155,7 @@ def quick() -> Sweep:
 
 
 def whole() -> Sweep:
-    """Results 7 and 8 with whole solutions. docs/results.md has its design and its results."""
+    """Results 7 and 8 with whole solutions. docs/whole.md has its design."""
     cells = _main_pair(load_config("whole"), seeds=3)
     for name, config in cells:
         config.train.learning_rate = WHOLE_RATES[name.partition("_")[0]]
@@ -167,6 +167,13 @@ def whole_longer() -> Sweep:
     config = load_config("whole", {"train.learning_rate": WHOLE_RATES["8-layers"]})
     recipe = {"8-layers-rotary": _recipes(config)["8-layers-rotary"]}
     return _for_cpus(grid({"": config}, recipe, axis("seed", range(3))), "accuracy")
+
+
+def whole_deeper() -> Sweep:
+    """Result 8: do more layers of the same width plan farther? The controls are in `whole`."""
+    config = load_config("whole", {"train.learning_rate": WHOLE_RATES["8-layers"]})
+    cells = grid({"": config}, {"12-layers": {"model.layers": 12}}, axis("seed", (0,)))
+    return _for_cpus(cells, "accuracy", "layers", "rewiring")
 
 
 def whole_rates() -> Sweep:
@@ -200,6 +207,7 @@ def get_config(name: str = "") -> Sweep:
         planning_longer,
         whole,
         whole_longer,
+        whole_deeper,
         whole_rates,
         smoke,
     )

@@ -3,7 +3,7 @@
 A step's batch depends on its number alone. So neither a resume nor the other probes change it.
 
 A fit that stops on a plateau looks worse than it is. So that this cannot pass for a result, a
-control never stops before its probe, and an earlier layer never before a later one.
+control never stops before its probe, and neither before the probe of a later layer.
 """
 
 import dataclasses

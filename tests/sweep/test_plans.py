@@ -92,6 +92,13 @@ def test_whole_solutions_take_the_recipe_that_is_best_on_the_training_split():
         assert set(differences(config, control)) == {"model.rotary_dim"}
 
 
+def test_the_deeper_model_differs_from_its_control_in_depth_alone():
+    validate(deeper := load_sweep("depth_width:whole_deeper"))
+    ((_, config),) = deeper.cells
+    control = dict(load_sweep("depth_width:whole").cells)["8-layers_seed=0"]
+    assert set(differences(config, control)) == {"model.layers"} and config.model.layers == 12
+
+
 @pytest.mark.parametrize(("parameters", "layers"), [(25_500, 1), (10**5, 12), (85 * 10**6, 16)])
 def test_a_matched_shape_has_as_many_weights_as_asked(parameters, layers):
     config = load_config("smoke", matched_shape(parameters, layers))
