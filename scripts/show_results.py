@@ -11,15 +11,14 @@ from results_page.lines import by_distractors, read
 
 from igsm.compilation import cache_compilations
 from igsm.figures import save_figure
-from igsm.runs.results import where
 
 
 def draw_headline(docs: epath.Path) -> None:
+    rungs = ladder.rungs(read(docs, "ladder"))
     experiments = {
         "Whole solutions, 31M tokens": by_distractors(read(docs, "whole"), "whole"),
-        "Planning alone, 12M tokens": by_distractors(
-            where(read(docs, "ladder"), step=8_000), "planning"
-        ),
+        "Planning alone, 12M tokens": by_distractors(rungs[8_000], "planning"),
+        "Planning alone, 49M tokens": by_distractors(rungs[32_000], "planning"),
     }
     save_figure(figures.distractors_figure(experiments), docs / "figures/results-distractors.png")
 

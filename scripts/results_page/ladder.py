@@ -50,10 +50,7 @@ def print_at_equal_flops(lines: list[Line]) -> None:
 
 def show(docs: epath.Path) -> None:
     ladder = read(docs, "ladder")
-    each = rungs([line for line in ladder if "shape" in line]).values()
-    # A length counts once all of its runs have finished.
-    most = max(len(where(own, metric="loss")) for own in each)
-    trained = [line for own in each if len(where(own, metric="loss")) == most for line in own]
+    trained = [*where(ladder, shape=DEEP), *where(ladder, shape=SHALLOW)]
     print_at_equal_tokens(trained, where(ladder, metric="met in training"))
     print_at_equal_flops(trained)
     tables.print_mistakes(where(trained, set="op=18"), "shape", "step")

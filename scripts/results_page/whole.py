@@ -28,10 +28,22 @@ def print_leads(lines: list[Line]) -> None:
     tables.print_leads("Whole solutions", leads)
 
 
+def print_unnecessary(lines: list[Line]) -> None:
+    def each_seed(seeds: list[Line]) -> str:
+        return ", ".join(f"{line['value']:.3f}" for line in seeds)
+
+    metric = "unnecessary parameters"
+    sets = ("op<=8", "op=8", "reask op=8")
+    shown = [line for line in where(lines, metric=metric) if line["set"] in sets]
+    tables.print_across(metric, shown, ("shape",), "set", each_seed)
+
+
 def show(docs: epath.Path) -> None:
     print_rates(read(docs, "whole-rates"))
     print_leads(whole := read(docs, "whole"))
     tables.print_leads("Distractors", by_distractors(whole, "whole"))
-    tables.print_mistakes(where(whole, set="op<=8"), "shape")
+    for name in ("op<=8", "op=12"):
+        tables.print_mistakes(where(whole, set=name), "shape")
+    print_unnecessary(whole)
     tables.print_first_layers(where(whole, set="op<=8"))
     tables.print_rewiring(whole)
