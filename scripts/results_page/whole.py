@@ -5,7 +5,7 @@ from etils import epath
 from igsm.figures.tables import grouped, percent
 from igsm.runs.results import Line, where
 from results_page import tables
-from results_page.lines import among_distractors, by_distractors, of_pair, read, verdicts
+from results_page.lines import DEEP, among_distractors, by_distractors, of_pair, read, verdicts
 
 
 def print_rates(lines: list[Line]) -> None:
@@ -28,6 +28,12 @@ def print_leads(lines: list[Line]) -> None:
     tables.print_leads("Whole solutions", leads)
 
 
+def print_gains(lines: list[Line], change: str) -> None:
+    sets = grouped(where(lines, metric="accuracy", shape=change), "set")
+    gains = {name: of_pair(lines, (change, DEEP), metric="accuracy", set=name) for (name,) in sets}
+    tables.print_leads("Against the control", gains, (change, DEEP))
+
+
 def print_unnecessary(lines: list[Line]) -> None:
     def each_seed(seeds: list[Line]) -> str:
         return ", ".join(f"{line['value']:.3f}" for line in seeds)
@@ -45,5 +51,6 @@ def show(docs: epath.Path) -> None:
     for name in ("op<=8", "op=12"):
         tables.print_mistakes(where(whole, set=name), "shape")
     print_unnecessary(whole)
+    print_gains(whole, "8-layers-rotary")
     tables.print_first_layers(where(whole, set="op<=8"))
     tables.print_rewiring(whole)
