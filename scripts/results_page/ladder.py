@@ -7,7 +7,7 @@ from igsm.figures.tables import grouped
 from igsm.report.budgets import shared_budgets, weights_at
 from igsm.runs.results import Line, where
 from results_page import tables
-from results_page.lines import DEEP, SHALLOW, by_distractors, of_pair, read, verdicts
+from results_page.lines import DEEP, SHALLOW, by_distractors, by_set, of_pair, read, verdicts
 
 TRAINING_SET = "op<=12"
 
@@ -32,8 +32,7 @@ def at_flops(side: dict[int, np.ndarray], budget: int) -> np.ndarray:
 
 def print_at_equal_tokens(lines: list[Line], met: list[Line]) -> None:
     for steps, own in rungs(lines).items():
-        sets = (name for (name,) in grouped(where(own, metric="accuracy"), "set"))
-        leads = {name: of_pair(own, metric="accuracy", set=name) for name in sets}
+        leads = by_set(own)
         leads["by the paper's checker"] = of_pair(own, metric="accuracy by paper", set=TRAINING_SET)
         is_new = verdicts(where(met, step=steps)).sum(0) == 0
         leads["that no seed met in training"] = [x[:, is_new] for x in leads[TRAINING_SET]]

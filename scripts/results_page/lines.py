@@ -10,6 +10,7 @@ from igsm.checking import parse_problem
 from igsm.data import generate
 from igsm.data.settings import MAX_IP
 from igsm.evaluation.sets import plain_set
+from igsm.figures.tables import grouped
 from igsm.runs.config import load_config
 from igsm.runs.results import Line, read_lines, where
 
@@ -31,6 +32,12 @@ def verdicts(lines: Sequence[Line]) -> np.ndarray:
 def of_pair(lines: Sequence[Line], pair: Sequence[str] = (DEEP, SHALLOW), **which: object) -> list:
     """Each shape's verdicts on the test split, [seeds, problems]."""
     return [verdicts(where(lines, shape=shape, split="test", **which)) for shape in pair]
+
+
+def by_set(lines: Sequence[Line], pair: Sequence[str] = (DEEP, SHALLOW)) -> dict[str, list]:
+    """The pair's strict verdicts on each set that the first was evaluated on."""
+    sets = grouped(where(lines, metric="accuracy", shape=pair[0]), "set")
+    return {name: of_pair(lines, pair, metric="accuracy", set=name) for (name,) in sets}
 
 
 @functools.cache

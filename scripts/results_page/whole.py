@@ -2,10 +2,18 @@
 
 from etils import epath
 
-from igsm.figures.tables import grouped, percent
+from igsm.figures.tables import percent
 from igsm.runs.results import Line, where
 from results_page import tables
-from results_page.lines import DEEP, among_distractors, by_distractors, of_pair, read, verdicts
+from results_page.lines import (
+    DEEP,
+    among_distractors,
+    by_distractors,
+    by_set,
+    of_pair,
+    read,
+    verdicts,
+)
 
 
 def print_rates(lines: list[Line]) -> None:
@@ -23,15 +31,8 @@ def print_leads(lines: list[Line]) -> None:
         both = of_pair(lines, metric=metric, set="op<=8")
         leads[f"{metric}, op>=3 and 6 or more distractors"] = [x[:, counted] for x in both]
         leads[f"{metric}, op<=8"] = both
-    for (name,) in grouped(where(lines, metric="accuracy"), "set"):
-        leads[f"accuracy, {name}"] = of_pair(lines, metric="accuracy", set=name)
+    leads |= {f"accuracy, {name}": both for name, both in by_set(lines).items()}
     tables.print_leads("Whole solutions", leads)
-
-
-def print_gains(lines: list[Line], change: str) -> None:
-    sets = grouped(where(lines, metric="accuracy", shape=change), "set")
-    gains = {name: of_pair(lines, (change, DEEP), metric="accuracy", set=name) for (name,) in sets}
-    tables.print_leads("Against the control", gains, (change, DEEP))
 
 
 def print_unnecessary(lines: list[Line]) -> None:
@@ -51,6 +52,7 @@ def show(docs: epath.Path) -> None:
     for name in ("op<=8", "op=12"):
         tables.print_mistakes(where(whole, set=name), "shape")
     print_unnecessary(whole)
-    print_gains(whole, "8-layers-rotary")
+    pair = ("8-layers-rotary", DEEP)
+    tables.print_leads("Against the control", by_set(whole, pair), pair)
     tables.print_first_layers(where(whole, set="op<=8"))
     tables.print_rewiring(whole)
